@@ -1,0 +1,1 @@
+"""Finished runs on disk. docs/store.md describes the format."""

@@ -1,0 +1,97 @@
+"""Files that appear whole or not at all, and whose names prove their contents."""
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jaxsweep.errors import StoreError, SweepWarning
+
+DIGEST_LENGTH = 32
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Turns a full disk or a read-only folder into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write to {folder}: {error.strerror or error}. What was already saved is intact; "
+            "free some space or choose another folder, then run the same command again."
+        ) from error
+
+
+def write(path: Path, content: bytes) -> None:
+    """Writes atomically: a reader, or a process killed halfway, never leaves or sees part of a file."""
+    partial = path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}.partial")
+    with writing_to(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_checked(folder: Path, content: bytes, suffix: str, prefix: str = "") -> Path:
+    """Writes a file whose name ends with the digest of its contents."""
+    path = folder / f"{prefix}{digest(content)}{suffix}"
+    write(path, content)
+    return path
+
+
+def intact(path: Path) -> bool:
+    """Whether a file from `write_checked` still holds what was written. Warns if it does not."""
+    with contextlib.suppress(FileNotFoundError):
+        if path.stem.endswith(file_digest(path)):
+            return True
+    warnings.warn(
+        f"{path} is damaged or missing, and is ignored. Running its sweep again computes what it held.",
+        SweepWarning,
+        stacklevel=2,
+    )
+    return False
+
+
+def listed(folder: Path, pattern: str) -> list[Path]:
+    """Matching files in order of name, without the hidden ones that copying tools leave."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def to_parquet(frame: pd.DataFrame, about: dict[str, Any]) -> bytes:
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    table = table.replace_schema_metadata({**table.schema.metadata, "jaxsweep": json.dumps(about)})
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return sink.getvalue().to_pybytes()
+
+
+def read_about(path: Path) -> dict[str, Any]:
+    return json.loads(pq.read_schema(path).metadata[b"jaxsweep"])
+
+
+def read_frame(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
+    with pq.ParquetFile(path) as file:
+        return file.read(columns).to_pandas()
