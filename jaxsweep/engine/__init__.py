@@ -1,0 +1,1 @@
+"""From a grid to finished runs: fields, runs, groups, chunks and segments."""

@@ -1,0 +1,86 @@
+"""Runs that can share one compiled program."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsweep.engine.fields import key_of
+from jaxsweep.engine.grid import Runs, distinct
+
+
+class Inputs(NamedTuple):
+    """What tells one run of a program from another."""
+
+    seed: Any
+    values: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Runs in the order of their identities, so that the order of a grid never changes its chunks."""
+
+    signature: Hashable
+    example: dict[str, Any]
+    title: str
+    rows: np.ndarray
+    identities: np.ndarray
+    inputs: Inputs
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, index: np.ndarray | slice) -> "Group":
+        inputs = Inputs(self.inputs.seed[index], {name: v[index] for name, v in self.inputs.values.items()})
+        return dataclasses.replace(
+            self, rows=self.rows[index], identities=self.identities[index], inputs=inputs
+        )
+
+
+def group(runs: Runs) -> list[Group]:
+    """Splits runs by their static values and by the shapes of their traced ones."""
+    fields = runs.schema.fields
+    traced = {name: [fields[name].traced(level) for level in levels] for name, levels in runs.levels.items()}
+    signatures: dict[str, list[Hashable]] = {}
+    kinds = []
+    for name, levels in runs.levels.items():
+        signatures[name] = [
+            key_of(level) if value is None else ("traced", getattr(value, "shape", ()))
+            for level, value in zip(levels, traced[name], strict=True)
+        ]
+        numbers = {signature: number for number, signature in enumerate(dict.fromkeys(signatures[name]))}
+        kinds.append(np.array([numbers[signature] for signature in signatures[name]])[runs.codes[name]])
+    splitting = [name for name, kind in zip(fields, kinds, strict=True) if kind.any()]
+    first, member_of = distinct(kinds, len(runs))
+    members = np.split(np.argsort(member_of, kind="stable"), np.cumsum(np.bincount(member_of))[:-1])
+    labels = {name: runs.labels(name) for name in fields if any(value is None for value in traced[name])}
+
+    groups = []
+    for row, rows in zip(first, members, strict=True):
+        values, static = {}, {}
+        for name in sorted(fields):
+            code = runs.codes[name][row]
+            if traced[name][code] is None:
+                # As text, so that the other values of a mixed axis have no say in this run's identity.
+                static[name] = str(labels[name][code])
+            else:
+                used, index = np.unique(runs.codes[name][rows], return_inverse=True)
+                values[name] = np.array([traced[name][level] for level in used])[index]
+        inputs = Inputs(runs.seeds[rows], values)
+        identities = _identities(static, inputs)
+        signature = tuple(signatures[name][runs.codes[name][row]] for name in fields)
+        title = ", ".join(f"{name}={static[name]}" for name in splitting if name in static)
+        found = Group(signature, runs.values(row), title, rows, identities, inputs)
+        groups.append(found.take(np.argsort(identities)))
+    return groups
+
+
+def _identities(static: dict[str, str], inputs: Inputs) -> np.ndarray:
+    """A digest of each run's values and seed. With its program's digest, it identifies the run."""
+    prefix = hashlib.sha256(json.dumps([static, list(inputs.values)]).encode()).digest()
+    columns = [column.reshape(len(inputs.seed), -1) for column in (inputs.seed, *inputs.values.values())]
+    numbers = np.concatenate(columns, axis=1, dtype="<f8")
+    return np.array([hashlib.sha256(prefix + row.tobytes()).hexdigest()[:32] for row in numbers], object)

@@ -1,0 +1,94 @@
+"""A run batched to one width and compiled: `jit(shard_map(vmap(run)))`."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxsweep.engine import background, hosts
+from jaxsweep.engine.trace import Traced
+
+EACH, ALL = PartitionSpec("run"), PartitionSpec()
+# The arguments of a run's functions: inputs, shared data, own data, carry and span.
+_SPECS = (EACH, ALL, EACH, EACH, ALL)
+
+
+class Program:
+    """`lanes` runs on each of `devices`. Its functions compile in the background from the start."""
+
+    def __init__(self, traced: Traced, lanes: int, devices: Sequence[Any]) -> None:
+        began = time.perf_counter()
+        self.lanes, self.devices, self.width = lanes, list(devices), lanes * len(devices)
+        self.mesh = Mesh(np.array(devices), ("run",))
+        self._x64 = jax.config.jax_enable_x64
+        self._ready_at = began
+        self._began = began
+        self._compiled = {
+            function.__name__: self._compile(function, arguments)
+            for function, arguments in zip(traced.run.functions(), traced.arguments, strict=True)
+        }
+
+    def _compile(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future[Any]:
+        specs = _SPECS[: len(arguments)]
+
+        def alone(*given: Any) -> Any:
+            # No vmap at all: XLA has faster kernels for plain convolutions and products than for batched ones.
+            pairs = zip(given, specs, strict=True)
+            one = [jax.tree.map(lambda leaf: leaf[0], tree) if spec == EACH else tree for tree, spec in pairs]
+            return jax.tree.map(lambda leaf: leaf[None], function(*one))
+
+        def shape(tree: Any, spec: PartitionSpec) -> Any:
+            batch, sharding = (self.width,) * (spec == EACH), NamedSharding(self.mesh, spec)
+            return jax.tree.map(
+                lambda a: jax.ShapeDtypeStruct(batch + a.shape, a.dtype, sharding=sharding), tree
+            )
+
+        axes = tuple(0 if spec == EACH else None for spec in specs)
+        batched = alone if self.lanes == 1 else jax.vmap(function, axes)
+        # With check_vma, the gradient of a parameter that starts as a constant is summed across devices.
+        sharded = jax.shard_map(batched, mesh=self.mesh, in_specs=specs, out_specs=EACH, check_vma=False)
+        jitted = jax.jit(sharded, out_shardings=NamedSharding(self.mesh, EACH))
+        lowered = jitted.lower(*map(shape, arguments, specs))
+
+        def compile_it() -> Any:
+            with jax.enable_x64(self._x64):
+                compiled = lowered.compile()
+            self._ready_at = time.perf_counter()
+            return compiled
+
+        return background.start(compile_it)
+
+    def memory(self) -> int:
+        """The most bytes that it needs at once on one device. Waits for the compiler."""
+        # XLA's own peak figure is wrong on a CPU; this sum matches what is really used.
+        reports = [background.wait(future).memory_analysis() for future in self._compiled.values()]
+        return max(r.temp_size_in_bytes + r.output_size_in_bytes + r.argument_size_in_bytes for r in reports)
+
+    @property
+    def build_seconds(self) -> float:
+        return self._ready_at - self._began
+
+    def spread(self, tree: Any) -> Any:
+        """Up to `width` runs over the devices. Idle lanes repeat the last run."""
+
+        def padded(leaf: np.ndarray) -> jax.Array:
+            rows = np.minimum(np.arange(self.width), len(leaf) - 1)
+            return hosts.place(leaf[rows], NamedSharding(self.mesh, EACH))
+
+        return jax.tree.map(padded, tree)
+
+    def replicate(self, tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: hosts.place(leaf, NamedSharding(self.mesh, ALL)), tree)
+
+    def __call__(self, name: str, *arguments: Any) -> Any:
+        compiled = background.wait(self._compiled[name])
+
+        def execute() -> Any:
+            with jax.enable_x64(self._x64):  # The setting holds for one thread only.
+                return jax.block_until_ready(compiled(*arguments))
+
+        return background.call(execute)

@@ -1,0 +1,38 @@
+"""What is recorded with each run about the software and hardware that computed it."""
+
+import contextlib
+import functools
+import importlib.metadata
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxsweep.engine.program import Program
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {
+        name: importlib.metadata.version(name) for name in ("jaxsweep", "jax", "jaxlib", "flax", "optax")
+    }
+    return {"python": platform.python_version()} | versions
+
+
+@functools.cache
+def _processor() -> str:
+    with contextlib.suppress(OSError, IndexError):
+        return re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())[0]
+    return platform.machine()
+
+
+def provenance(program: Program) -> dict[str, Any]:
+    device = program.devices[0]
+    return _versions() | {
+        "device": f"{_processor()} (CPU)" if device.platform == "cpu" else device.device_kind,
+        "devices": len(program.devices),
+        "precision": "float64" if jax.config.jax_enable_x64 else "float32",
+        "chunk_width": program.width,
+    }

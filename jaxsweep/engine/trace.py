@@ -1,0 +1,175 @@
+"""Tracing one run of a group: what it computes, what it costs, and why it may not trace."""
+
+import dataclasses
+import hashlib
+import uuid
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxsweep.engine.groups import Group, Inputs
+from jaxsweep.engine.outputs import check_names
+from jaxsweep.engine.run import Run
+from jaxsweep.engine.schema import Schema
+from jaxsweep.errors import ConfigError, SweepWarning
+
+# The lowered text cannot tell one Python function behind these from another.
+_OPAQUE = {"pure_callback", "io_callback", "buffer_callback"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """A group's run, before it is batched.
+
+    Attributes:
+        program: A digest that changes whenever the computation does.
+        arguments: For each of `run.functions()`, the shapes of its arguments.
+        metrics: The columns that it returns.
+        largest: The bytes of the largest array that a step, or a run without steps, makes.
+        work: The bytes of all the arrays that a run makes: a rough measure of its time.
+    """
+
+    run: Run
+    program: str
+    arguments: list[tuple[Any, ...]]
+    metrics: list[str]
+    uses_key: bool
+    largest: int
+    work: int
+
+
+def data_digest(shared: Any) -> str:
+    digest = hashlib.sha256()
+    for path, leaf in jax.tree.leaves_with_path(shared):
+        digest.update(jax.tree_util.keystr(path).encode())
+        _add_array(digest, leaf)
+    return digest.hexdigest()
+
+
+def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
+    """Traces and lowers one run. `context` names what else the results depend on: data and platform."""
+    run = Run(schema, group.example)
+    inputs = jax.tree.map(lambda column: shape_of(column[0]), group.inputs)
+    try:
+        stages, arguments = _stages(run, inputs, shared)
+    except Exception as error:
+        _blame_fields(run, inputs, shared, error)
+        raise
+    returned = stages[-1].out_info[0]
+    metrics = check_names(schema, returned)
+
+    names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(returned)]
+    digest = hashlib.sha256(repr((context, names, sorted(schema.optional), run.steps)).encode())
+    live = []
+    for stage in stages:
+        digest.update(stage.lower().as_text().encode())
+        live.append(dce_jaxpr(stage.jaxpr.jaxpr, True))
+        for constant in _constants(stage.jaxpr):
+            _add_array(digest, constant)
+    if any(eqn.primitive.name in _OPAQUE for stage in stages for eqn, _ in _equations(stage.jaxpr.jaxpr)):
+        digest.update(uuid.uuid4().bytes)
+        warnings.warn(
+            f"{schema.name} calls back into Python, where a change cannot be seen, so its runs are never reused.",
+            SweepWarning,
+            stacklevel=2,
+        )
+    hot = live[len(live) // 2][0]
+    sizes = [(_bytes(var), repeats) for eqn, repeats in _equations(hot) for var in eqn.outvars]
+    return Traced(
+        run=run,
+        program=digest.hexdigest()[:32],
+        arguments=arguments,
+        metrics=metrics,
+        uses_key=any(used[0] for _, used in live),
+        largest=max([8, *(size for size, _ in sizes)]),
+        work=max(1, run.steps) * max(8, sum(size * repeats for size, repeats in sizes)),
+    )
+
+
+def shape_of(value: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype))
+
+
+def _stages(run: Run, inputs: Inputs, shared: Any) -> tuple[list[Any], list[tuple[Any, ...]]]:
+    def stage(function: Any, *arguments: Any) -> Any:
+        # Without `keep_unused`, f(a, b) = a and f(a, b) = b would lower alike.
+        return jax.jit(lambda *given: function(*given), keep_unused=True).trace(*arguments)
+
+    common = (inputs, jax.tree.map(shape_of, shared))
+    if not run.steps:
+        return [stage(run.finish, *common, [], [])], [(*common, [], [])]
+    start = stage(run.start, *common)
+    running = (*common, *jax.tree.map(shape_of, start.out_info))
+    spanned = (*running, jax.ShapeDtypeStruct((2,), np.int32))
+    return [start, stage(run.advance, *spanned), stage(run.finish, *running)], [common, spanned, running]
+
+
+class UntraceableError(ConfigError):
+    """The task needs the Python value of a field that is batched."""
+
+
+def _blame_fields(run: Run, inputs: Inputs, shared: Any, error: Exception) -> None:
+    """Finds by trial the fields that the code cannot take as traced values, if that is the fault."""
+
+    def traces_with(names: list[str]) -> bool:
+        try:
+            traced = Inputs(inputs.seed, {name: inputs.values[name] for name in names})
+            _stages(Run(run.schema, run.static), traced, shared)
+        except Exception:
+            return False
+        return True
+
+    if not inputs.values or not traces_with([]):
+        return
+    blamed = [name for name in inputs.values if not traces_with([name])]
+    if blamed:
+        remedy = "drop `Batched` from its annotation"
+        if not run.schema.fields[blamed[0]].options:
+            remedy = f"annotate it as `{blamed[0].rpartition('.')[2]}: jaxsweep.Static[float]`"
+        raise UntraceableError(
+            f"{run.schema.name} needs the Python value of {' and '.join(blamed)}, which is batched "
+            f"({type(error).__name__}). To compile each value apart, {remedy}; to keep it batched, "
+            "use jnp.where or jaxsweep.select in place of `if`, `int()` and the like."
+        ) from error
+
+
+def _inner(eqn: Any) -> Iterator[Any]:
+    for parameter in eqn.params.values():
+        for item in parameter if isinstance(parameter, tuple | list) else [parameter]:
+            if hasattr(item, "eqns"):
+                yield item
+
+
+def _equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
+    for eqn in jaxpr.eqns:
+        yield eqn, repeats
+        for inner in _inner(eqn):
+            yield from _equations(inner, repeats * eqn.params.get("length", 1))
+
+
+def _constants(closed: Any) -> Iterator[Any]:
+    """The arrays that a program closes over, which JAX may keep out of the lowered text."""
+    yield from getattr(closed, "consts", ())
+    variables = [*getattr(closed, "jaxpr", closed).outvars]
+    for eqn in closed.eqns:
+        variables += eqn.invars
+        for inner in _inner(eqn):
+            yield from _constants(inner)
+    yield from (var.val for var in variables if isinstance(var, core.Literal) and np.ndim(var.val))
+
+
+def _add_array(digest: Any, value: Any) -> None:
+    if jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    digest.update(f"{array.dtype}{array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _bytes(var: Any) -> int:
+    return var.aval.size * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
