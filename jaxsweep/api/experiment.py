@@ -1,0 +1,210 @@
+"""An experiment: a task with its grid at each scale, as a YAML file describes it."""
+
+import dataclasses
+import functools
+import importlib.resources
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from omegaconf import OmegaConf
+
+from jaxsweep.engine.devices import use_every_core
+from jaxsweep.engine.fields import resolve
+from jaxsweep.engine.grid import Block, LogUniform, Seeds, Uniform, flatten
+from jaxsweep.engine.schema import Schema
+from jaxsweep.errors import ConfigError, require, unknown
+
+if TYPE_CHECKING:
+    from jaxsweep.api.results import Results
+
+SCALES = ("paper", "laptop", "smoke")
+Overrides = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+_AXES: dict[str, Any] = {
+    "uniform": Uniform,
+    "log_uniform": LogUniform,
+    "linspace": lambda first, last, count: np.linspace(first, last, count).round(12),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """What a data loader may return in place of bare arrays.
+
+    Attributes:
+        notes: JSON values that are kept with the sweep, as `results.notes["data"]`.
+        summary: Text to show before training starts.
+    """
+
+    arrays: Any
+    notes: Mapping[str, Any]
+    summary: str = ""
+
+
+def _section(given: Any, name: str, keys: Sequence[str] | None = None) -> Mapping[str, Any]:
+    require(isinstance(given, Mapping | None), f"{name} must be a mapping of names to values, not {given!r}.")
+    for key in given or {}:
+        if keys is not None and key not in keys:
+            raise unknown(f"key of {name}", key, keys)
+    return given or {}
+
+
+def build(config: Any, name: str) -> Any:
+    """The value of a config in which a mapping with a `_target_` stands for a call, as in Hydra."""
+    if not (isinstance(config, Mapping) and "_target_" in config):
+        return config
+    target = resolve(config["_target_"], name)
+    arguments = {key: build(value, f"{name}.{key}") for key, value in config.items() if key != "_target_"}
+    parameters = inspect.signature(target).parameters
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+        _section(arguments, name, list(parameters))
+        for key, parameter in parameters.items():
+            required = parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
+            require(key in arguments or not required, f"Give a value for {name}.{key}.")
+    return target(**arguments)
+
+
+def _with_axes(value: Any) -> Any:
+    """Turns `{log_uniform: [a, b]}` and the like into axes."""
+    if not isinstance(value, Mapping):
+        return value
+    if len(value) == 1 and (kind := next(iter(value))) in _AXES:
+        try:
+            return _AXES[kind](*value[kind])
+        except TypeError as error:
+            raise ConfigError(
+                f"{kind} takes [low, high{', count' * (kind == 'linspace')}], not {value[kind]!r}."
+            ) from error
+    return {key: _with_axes(item) for key, item in value.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """The keys of an experiment's YAML file. docs/command-line.md describes them."""
+
+    name: str
+    task: Any
+    title: str = ""
+    study: str = ""
+    grid: Any = None
+    seeds: Seeds = 1
+    samples: int | None = None
+    blocks: Any = None
+    scales: Any = None
+    data: Any = None
+
+    @classmethod
+    def from_config(cls, name: str, config: Mapping[str, Any]) -> "Experiment":
+        _section(config, f"experiment {name}", [field.name for field in dataclasses.fields(cls)][1:])
+        require(
+            "task" in config,
+            f"The experiment {name} needs a `task`: the import path of a function or a Task.",
+        )
+        return cls(name, **config)
+
+    @classmethod
+    def named(cls, name: str) -> "Experiment":
+        """One of the experiments that come with jaxsweep."""
+        folder = importlib.resources.files("jaxsweep") / "conf" / "experiment"
+        names = sorted(file.name.removesuffix(".yaml") for file in folder.iterdir())
+        if name not in names:
+            raise unknown("experiment", name, names)
+        config: Any = OmegaConf.to_container(OmegaConf.create((folder / f"{name}.yaml").read_text("utf-8")))
+        require("parts" not in config, f"{name} is a list of experiments. Name one: {config.get('parts')}.")
+        return cls.from_config(name, config)
+
+    @functools.cached_property
+    def built_task(self) -> Any:
+        return resolve(self.task, "task") if isinstance(self.task, str) else build(self.task, "task")
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        return Schema(self.built_task)
+
+    def _scale(self, scale: str) -> Mapping[str, Any]:
+        if scale not in SCALES:
+            raise unknown("scale", scale, ["auto", *SCALES])
+        scales = _section(self.scales, "scales", SCALES)
+        return _section(
+            scales.get(scale), f"scales.{scale}", ["reduced", "grid", "seeds", "samples", "blocks"]
+        )
+
+    def flat(self, grid: Any) -> dict[str, Any]:
+        return flatten(_with_axes(_section(grid, "A grid")), self.schema)
+
+    def blocks_at(
+        self, scale: str, overrides: Overrides = (), seeds: Seeds | None = None, samples: int | None = None
+    ) -> list[Block]:
+        """The grid. A block's values beat the common ones, a scale's beat those, and overrides beat all."""
+        scaled, blocks = self._scale(scale), _section(self.blocks, "blocks") or {"": None}
+        scaled_blocks = _section(scaled.get("blocks"), f"scales.{scale}.blocks", list(blocks))
+        pins = [
+            self.flat(pin) for pin in ([overrides] if isinstance(overrides, Mapping) else overrides or [{}])
+        ]
+        found = []
+        for name in blocks:
+            own = [
+                _section(part.get(name), f"block {name}", ["grid", "seeds", "samples"])
+                for part in (blocks, scaled_blocks)
+            ]
+            layers = [vars(self), own[0], scaled, own[1], {"seeds": seeds, "samples": samples}]
+            grid = {field: axis for layer in layers for field, axis in self.flat(layer.get("grid")).items()}
+            counts = {
+                key: layer[key]
+                for layer in layers
+                for key in ("seeds", "samples")
+                if layer.get(key) is not None
+            }
+            found += [Block(grid | pin, str(name), **counts) for pin in pins]
+        return found
+
+    def notes(self, scale: str) -> dict[str, Any]:
+        """What a report needs to know of the experiment."""
+        reduced = self._scale(scale).get("reduced")
+        if reduced:
+            note = f"{scale.capitalize()} scale: {reduced} For full size, add scale=paper."
+        elif self._scale("laptop"):
+            note = f"{scale.capitalize()} scale: nothing is reduced. For minutes on a CPU, add scale=laptop."
+        else:
+            note = ""
+        notes = {"title": self.title, "study": self.study, "scale_note": note}
+        return notes | {"experiment": self.name, "scale": scale if self.scales else None}
+
+    def load_data(self, overrides: Mapping[str, Any] | None = None) -> Dataset:
+        require(
+            self.data or not overrides, f"The experiment {self.name} loads no data, so it takes no `data.*`."
+        )
+        config = {"_target_": self.data} if isinstance(self.data, str) else _section(self.data, "data")
+        require(not config or "_target_" in config, "data needs a `_target_`: the import path of its loader.")
+        loaded = build({**config, **(overrides or {})}, "data") if config else None
+        return loaded if isinstance(loaded, Dataset) else Dataset(loaded, {})
+
+    def run(
+        self,
+        overrides: Overrides = (),
+        *,
+        scale: str = "auto",
+        seeds: Seeds | None = None,
+        samples: int | None = None,
+        data: Mapping[str, Any] | Dataset | None = None,
+        notes: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> "Results":
+        """Runs it as the command line does. `data` is the loader's arguments; `options` go to `sweep`."""
+        from jaxsweep.api.sweep import sweep
+
+        scale = choose_scale(scale)
+        blocks = self.blocks_at(scale, overrides, seeds, samples)
+        dataset = data if isinstance(data, Dataset) else self.load_data(data)
+        notes = self.notes(scale) | {"data": dict(dataset.notes)} | dict(notes or {})
+        return sweep(self.built_task, blocks, name=self.name, data=dataset.arrays, notes=notes, **options)
+
+
+def choose_scale(scale: str) -> str:
+    """`auto` is `paper` on a GPU or TPU, and `laptop` elsewhere."""
+    use_every_core()
+    if scale != "auto":
+        return scale
+    return "laptop" if jax.default_backend() == "cpu" else "paper"
