@@ -1,0 +1,81 @@
+"""A GRU with PyTorch's equations and initialisation, and one matrix product for each time step."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxsweep.nn.mlp import symmetric_uniform
+
+
+class GRU(nn.Module):
+    """Reads a sequence from a zero state, and returns the last hidden state and a linear readout of it.
+
+    The batch is the last axis, so that each gate is one contiguous block. The inputs get no gradient.
+    """
+
+    width: int
+    outputs: int
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "time inputs batch"]
+    ) -> tuple[Float[Array, "outputs batch"], Float[Array, "width batch"]]:
+        width, uniform = self.width, symmetric_uniform(self.width**-0.5)
+        # Each has its bias as the last column. The rows of the first two are the gates r, z and n.
+        from_input = self.param("input", uniform, (3 * width, x.shape[1] + 1))
+        from_hidden = self.param("hidden", uniform, (3 * width, width + 1))
+        readout = self.param("readout", uniform, (self.outputs, width + 1))
+
+        # The reset gate multiplies only the hidden part of n, so its two parts get rows of their own.
+        by_hidden = jnp.pad(from_hidden[:, :-1], ((0, width), (0, 0)))
+        by_input = jnp.insert(from_input, 2 * width, jnp.zeros((width, 1)), axis=0)
+        by_input = by_input.at[: 3 * width, -1].add(from_hidden[:, -1])
+        with_ones = jnp.pad(jax.lax.stop_gradient(x), ((0, 0), (0, 1), (0, 0)), constant_values=1)
+        hidden = _last_state(jnp.concatenate([by_hidden, by_input], axis=1), with_ones)
+        return readout[:, :-1] @ hidden + readout[:, -1:], hidden
+
+
+def _sigmoid(x: Array) -> Array:
+    return 0.5 * jnp.tanh(0.5 * x) + 0.5  # XLA's tanh is vectorised and needs no exponential.
+
+
+def _unroll() -> int | bool:
+    """On an accelerator a loop costs more in launches than its steps do in work."""
+    return 1 if jax.default_backend() == "cpu" else 20
+
+
+def _forward(weights: Float[Array, "4*width width+inputs"], x: Array) -> tuple[Array, tuple[Array, ...]]:
+    def step(hidden: Array, x: Array) -> tuple[Array, tuple[Array, ...]]:
+        read = jnp.concatenate([hidden, x])
+        r, z, n_hidden, n_input = jnp.split(weights @ read, 4)
+        r, z = _sigmoid(r), _sigmoid(z)
+        n = jnp.tanh(n_input + r * n_hidden)
+        return n + z * (hidden - n), (read, r, z, n, n_hidden)
+
+    last, saved = jax.lax.scan(step, jnp.zeros((len(weights) // 4, x.shape[2]), x.dtype), x, unroll=_unroll())
+    return last, (weights, *saved)
+
+
+@jax.custom_vjp
+def _last_state(weights: Array, x: Array) -> Array:
+    return _forward(weights, x)[0]
+
+
+def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, None]:
+    weights, width = saved[0], len(cotangent)
+    to_hidden = weights[: 3 * width, :width].T
+
+    def step(carry: tuple[Array, Array], at_step: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+        (d_hidden, d_weights), (read, r, z, n, n_hidden) = carry, at_step
+        d_n = d_hidden * (1 - z) * (1 - n * n)
+        d_r = d_n * n_hidden * r * (1 - r)
+        d_z = d_hidden * (read[:width] - n) * z * (1 - z)
+        d_gates = jnp.concatenate([d_r, d_z, d_n * r, d_n])
+        return (d_hidden * z + to_hidden @ d_gates[: 3 * width], d_weights + d_gates @ read.T), None
+
+    first = (cotangent, jnp.zeros_like(weights))
+    return jax.lax.scan(step, first, saved[1:], reverse=True, unroll=_unroll())[0][1], None
+
+
+_last_state.defvjp(_forward, _backward)

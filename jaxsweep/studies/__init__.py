@@ -1,0 +1,1 @@
+"""One package for each study. They use only the public API, `jaxsweep.nn` and `jaxsweep.report`."""

@@ -1,0 +1,38 @@
+"""Formulas that serve both inside a traced run and at a Python prompt."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def closed_form(function: F) -> F:
+    """On plain values, computes in float64 on the CPU and returns NumPy. In a run, keeps the run's precision."""
+    jitted = jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        # A GPU would otherwise multiply float32 matrices with ten bits of mantissa.
+        with jax.default_matmul_precision("highest"):
+            if traced((arguments, named)):
+                return function(*arguments, **named)
+            as_arrays = functools.partial(np.asarray, dtype=np.float64)
+            arguments, named = jax.tree.map(
+                as_arrays, (arguments, named), is_leaf=lambda x: isinstance(x, list)
+            )
+            with (
+                jax.ensure_compile_time_eval(),
+                jax.enable_x64(),
+                jax.default_device(jax.local_devices(backend="cpu")[0]),
+            ):
+                return jax.tree.map(lambda leaf: np.asarray(leaf)[()], jitted(*arguments, **named))
+
+    return cast(F, call)
