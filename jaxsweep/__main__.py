@@ -1,0 +1,3 @@
+from jaxsweep.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""`python -m jaxsweep`. Nothing here imports JAX until an experiment is about to run."""

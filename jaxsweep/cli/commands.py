@@ -1,0 +1,80 @@
+"""`report` and `store`: the commands that train nothing."""
+
+import argparse
+import os
+import pkgutil
+from pathlib import Path
+
+from jaxsweep.cli import terminal
+from jaxsweep.errors import ConfigError, require
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m jaxsweep")
+    commands = parser.add_subparsers(dest="command", required=True)
+    report = commands.add_parser("report", help="rebuild a report")
+    report.add_argument("folder", type=Path, help="an output folder, or a store")
+    report.add_argument("--name", help="the sweep to report from a store")
+    report.add_argument("--version", type=int, help="its version (default: the latest)")
+    report.add_argument("--out", type=Path, help="where to write (default: the output folder itself)")
+    report.add_argument("--study", help="the import path of your own jaxsweep.Study")
+
+    actions = commands.add_parser("store", help="manage a store").add_subparsers(dest="action", required=True)
+    listing = actions.add_parser("list", help="each sweep's versions and runs")
+    merge = actions.add_parser("merge", help="copy in what another store has")
+    merge.add_argument("source", type=Path)
+    remove = actions.add_parser("remove", help="delete a sweep, except the runs that others use")
+    remove.add_argument("name")
+    remove.add_argument("--version", type=int, help="only this version")
+    for action in (listing, merge, remove):
+        action.add_argument("--store", type=Path, default=Path("outputs/store"))
+    return parser
+
+
+def run(arguments: list[str]) -> int:
+    given = _parser().parse_args(arguments)
+    if given.command == "report":
+        _report(given)
+        return 0
+
+    from jaxsweep.store import manage
+
+    if given.action == "list":
+        stored = manage.stored(given.store)
+        print(stored.to_string(index=False) if len(stored) else f"{given.store} holds no sweeps.")
+    elif given.action == "merge":
+        print(f"Copied {manage.merge(given.store, given.source):,} file(s) into {given.store}.")
+    else:
+        print(
+            f"Removed {given.name}, and freed {manage.remove(given.store, given.name, given.version):,} bytes."
+        )
+    return 0
+
+
+def _report(given: argparse.Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # A study's figures may evaluate a closed form.
+
+    from jaxsweep.api import reporting
+    from jaxsweep.api.results import load
+    from jaxsweep.report import folder, page
+    from jaxsweep.store import snapshot, sweeps
+
+    try:
+        study = pkgutil.resolve_name(given.study) if given.study else None
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"--study: cannot import '{given.study}': {error}.") from error
+    source = given.folder.expanduser()
+    parts = [part for part in sorted(source.glob("*")) if snapshot.exists(part) and not part.is_symlink()]
+    if (source / "index.html").exists() and parts:
+        out = given.out or source
+        summaries = {part.name: reporting.write(load(part), out / part.name, study) for part in parts}
+        folder.write(out, {"index.html": page.index("Experiments", summaries)})
+        print(f"Index: {out / 'index.html'}")
+        return
+    out = given.out or source
+    if not snapshot.exists(source):
+        require((source / sweeps.MARKER).exists(), f"{source} is neither an output folder nor a store.")
+        names = sweeps.names(source)
+        require(given.name or len(names) < 2, f"Choose a sweep with --name: {', '.join(names)}.")
+        require(given.out, "Say where the report of a store should go, with --out FOLDER.")
+    terminal.findings(reporting.write(load(source, given.name, given.version), out, study), out)

@@ -1,0 +1,220 @@
+"""From Hydra's overrides to jobs.
+
+Hydra composes a config in about 65 ms, which is minutes for a large multirun. Here it composes once for
+each choice of config groups, and a swept field that no other value depends on becomes an axis.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Transformer
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+from jaxsweep.errors import ConfigError, require, unknown
+
+SETTINGS = (
+    *("scale", "seeds", "samples", "out", "store", "dry_run", "data", "search"),
+    *("platform", "devices", "memory", "memory_fraction", "chunk_size", "hosts", "slurm"),
+)
+# What an experiment's file puts at the top level if it begins with `# @package _global_`.
+_EXPERIMENT_KEYS = ("task", "title", "study", "grid", "blocks", "scales", "parts")
+MAX_CONFIGS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A composed config, which stands for one of Hydra's jobs at each point of `axes`."""
+
+    name: str | None
+    config: dict[str, Any]
+    axes: dict[str, list[Any]]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: self.config.get(key) for key in SETTINGS}
+
+    @property
+    def experiment(self) -> dict[str, Any]:
+        return self.config.get("experiment", {}) | {
+            k: v for k, v in self.config.items() if k in _EXPERIMENT_KEYS
+        }
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The overrides of the task's fields. `fields.` may come before any, and must before a setting's name."""
+        others = (*SETTINGS, *_EXPERIMENT_KEYS, "experiment", "fields")
+        given = _dotted({key: value for key, value in self.config.items() if key not in others})
+        swept = {name.removeprefix("fields."): axis for name, axis in self.axes.items()}
+        return given | _dotted(self.config.get("fields", {})) | swept
+
+
+def _dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        nested = (
+            isinstance(value, Mapping) and value and not value.keys() & {"uniform", "log_uniform", "linspace"}
+        )
+        flat |= _dotted(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except yaml.YAMLError as error:
+        raise ConfigError(f"Broken YAML: {error}") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError("A YAML file is not UTF-8 text. Save it as UTF-8.") from error
+    except (HydraException, OmegaConfBaseException) as error:
+        raise ConfigError(str(error).strip().partition("\n")[0] or str(error.__cause__)) from error
+
+
+class Composer(contextlib.ExitStack):
+    """Hydra, started on the packaged configs and on the user's `config_dir`."""
+
+    def __init__(self, config_dir: str | None = None) -> None:
+        super().__init__()
+        require(
+            config_dir is None or os.path.isdir(config_dir), f"--config-dir: {config_dir} is not a folder."
+        )
+        self.enter_context(hydra.initialize_config_module("jaxsweep.conf", version_base="1.3"))
+        self._loader = GlobalHydra.instance().config_loader()
+        if config_dir:
+            self._loader.get_search_path().prepend("command-line", f"file://{os.path.abspath(config_dir)}")
+            self._loader.repository.initialize_sources(self._loader.get_search_path())  # type: ignore[attr-defined]
+        self._parser = OverridesParser.create(self._loader)
+
+    def options(self, group: str) -> list[str]:
+        return self._loader.get_group_options(group)
+
+    def _parse(self, word: str) -> Override:
+        try:
+            return self._parser.parse_overrides([word])[0]
+        except HydraException as error:
+            hint = "An override is KEY=VALUE; quote a list, as in 'train.lr=[1e-3,1e-2]'."
+            raise ConfigError(f"Cannot read '{word}': {str(error).splitlines()[0]}. {hint}") from error
+
+    def _is_group(self, override: Override) -> bool:
+        return bool(self.options(override.key_or_group))
+
+    def forced(self, word: str) -> str:
+        """An override as Hydra must get it. A task's fields are not in the config, so they need `++`."""
+        if word.startswith(("-", "~", "hydra")):
+            return word
+        override = self._parse(word)
+        if override.key_or_group in ("experiment", "variant"):
+            return f"+{word.lstrip('+')}"
+        if override.key_or_group in ("scale", "search"):
+            return word.lstrip("+")
+        return word if self._is_group(override) else f"++{word.lstrip('+')}"
+
+    def compose(self, words: Sequence[str]) -> DictConfig:
+        with _plain_errors():
+            return hydra.compose("config", [self.forced(word) for word in words])
+
+    def experiment(self, name: str) -> dict[str, Any]:
+        return self.jobs([f"+experiment={name}"], multirun=False)[0].experiment
+
+    def title(self, name: str) -> str:
+        """An experiment's title, without the time that composing it would take."""
+        with _plain_errors():
+            return self._loader.repository.load_config(f"experiment/{name}").config.get("title", "")  # type: ignore[attr-defined]
+
+    def _choices(self, override: Override, multirun: bool) -> list[Any]:
+        key = override.key_or_group
+        require(
+            multirun,
+            f"{override.input_line} lists several values. Add -m, or write '{key}=[a,b]' for an axis.",
+        )
+        require(
+            key != "seeds",
+            "A multirun cannot sweep seeds. Give a count, seeds=3, or a list, 'seeds=[0,1,2]'.",
+        )
+        if override.is_interval_sweep():
+            interval: Any = override.value()
+            return [{"log_uniform" if "log" in interval.tags else "uniform": [interval.start, interval.end]}]
+        choices = list(itertools.islice(override.sweep_iterator(Transformer.identity), 5_000_001))
+        require(choices, f"{override.input_line} has no values.")
+        return [Override._convert_value(choice) for choice in choices]
+
+    def jobs(self, words: Sequence[str], multirun: bool) -> list[Job]:
+        fixed: list[str] = []
+        groups: dict[str, list[str]] = {}
+        swept: dict[str, list[Any]] = {}
+        for word in words:
+            override = self._parse(word)
+            key, is_sweep = override.key_or_group, override.is_sweep_override()
+            repeated = key in groups or key in swept or any(self._parse(w).key_or_group == key for w in fixed)
+            require(not repeated, f"{key} is overridden twice. Give it once.")
+            require(
+                key.split(".")[0] != "hydra",
+                f"{key} has no effect here. `out` and `store` say where results go.",
+            )
+            if self._is_group(override) and not override.is_delete():
+                options: Any = self._choices(override, multirun) if is_sweep else [override.value()]
+                for option in options:
+                    if (
+                        option is not None
+                        and not isinstance(option, list)
+                        and str(option) not in self.options(key)
+                    ):
+                        raise unknown(key, option, self.options(key))
+                groups[key] = (
+                    [f"{word.partition('=')[0]}={option}" for option in options] if is_sweep else [word]
+                )
+            elif is_sweep:
+                swept[key] = self._choices(override, multirun)
+            else:
+                fixed.append(word)
+
+        found: list[Job] = []
+        for choice in itertools.product(*groups.values()):
+            names = [
+                word.partition("=")[2]
+                for key, word in zip(groups, choice, strict=True)
+                if key == "experiment"
+            ]
+            with _plain_errors():
+                found += _patched(names[0] if names else None, self.compose([*choice, *fixed]), swept)
+        return found
+
+
+def _patched(name: str | None, config: DictConfig, swept: Mapping[str, list[Any]]) -> Iterator[Job]:
+    references = set(
+        re.findall(r"\w+", " ".join(re.findall(r"\$\{.*", OmegaConf.to_yaml(config, sort_keys=False))))
+    )
+
+    def is_axis(key: str, values: list[Any]) -> bool:
+        of_task = key.split(".")[0] not in (*SETTINGS, *_EXPERIMENT_KEYS, "experiment")
+        simple = not any(isinstance(value, list | dict) or "${" in str(value) for value in values)
+        return of_task and simple and not references & set(key.split("."))
+
+    axes = {key: values for key, values in swept.items() if is_axis(key, values)}
+    patched = {key: values for key, values in swept.items() if key not in axes}
+    count = math.prod(map(len, patched.values()))
+    require(
+        count <= MAX_CONFIGS,
+        f"{', '.join(patched)} need {count:,} separate configs; the limit is {MAX_CONFIGS:,}.",
+    )
+    with open_dict(config):
+        for values in itertools.product(*patched.values()):
+            for key, value in zip(patched, values, strict=True):
+                OmegaConf.update(config, key, value, merge=False, force_add=True)
+            yield Job(name, resolved(config), axes)
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[return-value]

@@ -1,0 +1,74 @@
+"""From jobs to the sweeps that they fuse into. Every mistake that can be found before any work is found here."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jaxsweep.api.experiment import Experiment, build
+from jaxsweep.cli.compose import SETTINGS, Job
+from jaxsweep.engine.grid import Block, Runs, expand
+from jaxsweep.errors import require, unknown
+
+
+@dataclasses.dataclass
+class Planned:
+    """One experiment under one set of settings, with the field overrides of each of its jobs.
+
+    Attributes:
+        ignored: Overrides that only the command's other experiments have a field for.
+    """
+
+    experiment: Experiment
+    settings: dict[str, Any]
+    overrides: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    ignored: set[str] = dataclasses.field(default_factory=set)
+
+    def blocks(self, scale: str) -> list[Block]:
+        return self.experiment.blocks_at(
+            scale, self.overrides, self.settings["seeds"], self.settings["samples"]
+        )
+
+    def search(self) -> Any:
+        search = self.settings["search"]
+        require(not search or "_target_" in search, "Choose a search first: search=halving or search=optuna.")
+        return build(search, "search") if search else None
+
+    def runs(self, scale: str) -> Runs:
+        """Expands the grid, which checks every value. A search that draws its own points is checked on one."""
+        samples = 1 if hasattr(self.search(), "trials") else None
+        return expand(self.experiment.schema, self.blocks(scale), samples=samples)
+
+
+def plan(
+    jobs: Sequence[Job], read: Callable[[str], Mapping[str, Any]], given: Sequence[str]
+) -> list[Planned]:
+    """`read` gives the config of an experiment by name, and `given` lists the keys on the command line."""
+    planned: dict[str, Planned] = {}
+    parts: dict[str, Mapping[str, Any]] = {}
+    for job in jobs:
+        configs = {job.name or "experiment": job.experiment}
+        if "parts" in job.experiment:
+            parts |= {name: read(name) for name in job.experiment["parts"] if name not in parts}
+            configs = {name: dict(parts[name]) for name in job.experiment["parts"]}
+        for name, config in configs.items():
+            settings = job.settings
+            if "_target_" in (settings["data"] or {}):  # An experiment's file that is in the global package.
+                config, settings = config | {"data": settings["data"]}, settings | {"data": None}
+            key = json.dumps([name, config, settings], sort_keys=True, default=str)
+            if key not in planned:
+                planned[key] = Planned(Experiment.from_config(name, config), settings)
+            sweep, fields = planned[key], planned[key].experiment.schema.fields
+            sweep.overrides.append({field: value for field, value in job.fields.items() if field in fields})
+            sweep.ignored |= job.fields.keys() - fields.keys()
+
+    sweeps = list(planned.values())
+    fields = dict.fromkeys(field for sweep in sweeps for field in sweep.experiment.schema.fields)
+    for name in sorted({name for sweep in sweeps for name in sweep.ignored} - fields.keys()):
+        raise unknown("field", name, [*fields, *SETTINGS])
+    for name in fields.keys() & set(given):
+        require(
+            name.split(".")[0] not in SETTINGS,
+            f"{name} is both a setting and a field of this task. For the field, write fields.{name}=VALUE.",
+        )
+    return sweeps
