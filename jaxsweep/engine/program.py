@@ -27,19 +27,22 @@ class Program:
         self._x64 = jax.config.jax_enable_x64
         self._ready_at = began
         self._began = began
+        on_cpu = devices[0].platform == "cpu"
+        stages = zip(traced.run.functions(), traced.arguments, traced.safe_lanes, strict=True)
         self._compiled = {
-            function.__name__: self._compile(function, arguments)
-            for function, arguments in zip(traced.run.functions(), traced.arguments, strict=True)
+            function.__name__: self._compile(function, arguments, in_turn=on_cpu and lanes > safe)
+            for function, arguments, safe in stages
         }
 
-    def _compile(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future[Any]:
+    def _compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], in_turn: bool) -> Future[Any]:
         specs = _SPECS[: len(arguments)]
 
-        def alone(*given: Any) -> Any:
-            # No vmap at all: XLA has faster kernels for plain convolutions and products than for batched ones.
-            pairs = zip(given, specs, strict=True)
-            one = [jax.tree.map(lambda leaf: leaf[0], tree) if spec == EACH else tree for tree, spec in pairs]
-            return jax.tree.map(lambda leaf: leaf[None], function(*one))
+        def one_by_one(*given: Any) -> Any:
+            def lane(own: list[Any]) -> Any:
+                return function(*(o if spec == EACH else g for o, g, spec in zip(own, given, specs, strict=True)))
+
+            stacked = [tree if spec == EACH else None for tree, spec in zip(given, specs, strict=True)]
+            return jax.lax.map(lane, stacked)
 
         def shape(tree: Any, spec: PartitionSpec) -> Any:
             batch, sharding = (self.width,) * (spec == EACH), NamedSharding(self.mesh, spec)
@@ -48,7 +51,8 @@ class Program:
             )
 
         axes = tuple(0 if spec == EACH else None for spec in specs)
-        batched = alone if self.lanes == 1 else jax.vmap(function, axes)
+        # One lane needs no vmap, and XLA has faster kernels for plain convolutions than for batched ones.
+        batched = one_by_one if in_turn or self.lanes == 1 else jax.vmap(function, axes)
         # With check_vma, the gradient of a parameter that starts as a constant is summed across devices.
         sharded = jax.shard_map(batched, mesh=self.mesh, in_specs=specs, out_specs=EACH, check_vma=False)
         jitted = jax.jit(sharded, out_shardings=NamedSharding(self.mesh, EACH))

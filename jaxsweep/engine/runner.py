@@ -95,7 +95,8 @@ class Runner:
         resources, count = self._resources, len(job.runs)
         devices = resources.devices
         if jax.process_count() == 1:
-            devices = devices[: min(count, resources.chunk_size or count)]
+            alone = resources.on_cpu and not all(self.traced.safe_lanes)
+            devices = devices[: 1 if alone else min(count, resources.chunk_size or count)]
         widths_of = self.folder(self.traced.run.steps)
         resumed, fastest = hosts.decide(
             lambda: [widths_of.width(self._hardware + job.whole), widths_of.width(self._hardware)]

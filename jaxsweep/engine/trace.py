@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxsweep.engine import lapack
 from jaxsweep.engine.groups import Group, Inputs
 from jaxsweep.engine.outputs import check_names
 from jaxsweep.engine.run import Run
@@ -29,6 +30,7 @@ class Traced:
     Attributes:
         program: A digest that changes whenever the computation does.
         arguments: For each of `run.functions()`, the shapes of its arguments.
+        safe_lanes: For each of them, `lapack.safe_lanes`.
         metrics: The columns that it returns.
         largest: The bytes of the largest array that a step, or a run without steps, makes.
         work: The bytes of all the arrays that a run makes: a rough measure of its time.
@@ -37,6 +39,7 @@ class Traced:
     run: Run
     program: str
     arguments: list[tuple[Any, ...]]
+    safe_lanes: list[int]
     metrics: list[str]
     uses_key: bool
     largest: int
@@ -84,6 +87,7 @@ def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
         run=run,
         program=digest.hexdigest()[:32],
         arguments=arguments,
+        safe_lanes=[lapack.safe_lanes(eqn for eqn, _ in _equations(jaxpr)) for jaxpr, _ in live],
         metrics=metrics,
         uses_key=any(used[0] for _, used in live),
         largest=max([8, *(size for size, _ in sizes)]),

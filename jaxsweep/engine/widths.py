@@ -14,7 +14,8 @@ _TUNING_SHARE, _GAIN, _STRIDE = 0.06, 0.95, 4
 def guess(traced: Traced, platform: str, budget: int) -> int:
     """Lanes to try first. An accelerator starts from all that might fit."""
     if platform == "cpu":
-        return min(_MAX_LANES, 1 << max(0, (_CPU_ARRAY_BYTES // traced.largest).bit_length() - 1))
+        cached = 1 << max(0, (_CPU_ARRAY_BYTES // traced.largest).bit_length() - 1)
+        return max(1, min(_MAX_LANES, cached, traced.safe_lanes[len(traced.safe_lanes) // 2]))
     return max(1, min(_MAX_LANES, budget // traced.largest))
 
 

@@ -63,7 +63,7 @@ def minimize(covariance: Matrix, lagged: Matrix, noise: Matrix, beta: float | Ar
         )
 
     # No encoder's risk is below its own noise. This ends the search where many minima tie.
-    least_noise, least_variance = jnp.linalg.eigvalsh(jnp.stack([noise, covariance]))[:, 0]
+    least_noise, least_variance = jnp.linalg.eigvalsh(noise)[0], jnp.linalg.eigvalsh(covariance)[0]
     floor = least_noise + beta * jnp.log(least_variance)
 
     def bound(left: _Point, right: _Point) -> Array:
