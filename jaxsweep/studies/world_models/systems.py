@@ -1,0 +1,90 @@
+"""Worlds as groups of fields. Any dataclass with `world` and `own_key` methods can stand in for these."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+import jaxsweep
+from jaxsweep.errors import require
+from jaxsweep.studies import checks
+from jaxsweep.studies.world_models.maps import MAPS, identity
+from jaxsweep.studies.world_models.world import World, exploring
+
+
+class ControlledSystem(Protocol):
+    def world(self) -> World: ...
+
+    def own_key(self, key: Array) -> Array:
+        """The key for this system's data and first weights. Systems that return the same one are paired."""
+
+
+def rotation(degrees: float) -> np.ndarray:
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.array([[cos, -sin], [sin, cos]])
+
+
+def _check_sigma(sigma: float) -> None:
+    require(0 <= sigma <= 1, f"system.sigma={sigma} must lie between 0 and 1.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rotations:
+    """The paper's family (equations 14 and 15). At σ = 1, R has the eigenvalues 0.6 and `q`."""
+
+    q: float = 0.5
+    sigma: float = 1.0
+    map: jaxsweep.Batched[Literal["spiral", "parabolic", "sinusoidal", "wave"]] = "spiral"
+
+    def check(self) -> None:
+        checks.not_negative("system", self, "q")
+        _check_sigma(self.sigma)
+        self.world().check(f"system.q={self.q} and system.sigma={self.sigma}")
+
+    def world(self) -> World:
+        def observe(z: Array) -> Array:
+            return jaxsweep.select(self.map, {name: function(z) for name, function in MAPS.items()})
+
+        scales = np.array([0.3**0.5, 0]) + (self.q / 2) ** 0.5 * np.array([0, 1])
+        A, B = (scales * rotation(30) @ rotation(degrees).T for degrees in (20, -20))
+        return World(A, B, exploring(rotation(45), self.sigma), jnp.vectorize(observe, signature="(d)->(d)"))
+
+    def own_key(self, key: Array) -> Array:
+        """Each map draws anew, as in the paper. Values of q and σ share their draws."""
+        return jax.random.fold_in(key, jaxsweep.select(self.map, {name: i for i, name in enumerate(MAPS)}))
+
+
+@dataclasses.dataclass(frozen=True)
+class Matrices:
+    """Any (A, B) under the policy a = √(1 − σ²) Kz + σ N(0, `exploration`), seen through any `map` of one state."""
+
+    A: Float[Array, "d d"]
+    B: Float[Array, "d m"]
+    K: Float[Array, "m d"]
+    sigma: float = 1.0
+    exploration: Float[Array, "m m"] | None = None
+    map: Callable[[Array], Array] = identity
+
+    def check(self) -> None:
+        (d, m), given = self.B.shape, {"A": self.A, "B": self.B, "K": self.K, "exploration": self.exploration}
+        for (name, matrix), shape in zip(given.items(), [(d, d), (d, m), (m, d), (m, m)], strict=True):
+            valid = matrix is None or (matrix.shape == shape and np.isfinite(matrix).all())
+            require(
+                valid, f"system.{name} must be a finite {shape[0]} × {shape[1]} matrix, as B is {d} × {m}."
+            )
+        if (noise := self.exploration) is not None:
+            valid = np.allclose(noise, noise.T) and np.linalg.eigvalsh(noise)[0] > -1e-9
+            require(valid, "system.exploration must be symmetric and positive semi-definite.")
+        _check_sigma(self.sigma)
+        self.world().check(f"system.sigma={self.sigma} and these system.A, system.B and system.K")
+
+    def world(self) -> World:
+        policy = exploring(self.K, self.sigma, self.exploration)
+        return World(self.A, self.B, policy, jnp.vectorize(self.map, signature="(d)->(observed)"))
+
+    def own_key(self, key: Array) -> Array:
+        return key

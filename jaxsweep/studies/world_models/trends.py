@@ -1,0 +1,74 @@
+"""What the two experiments' reports share: errors along an axis, drawn and tested."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsweep import Results
+from jaxsweep.report import style
+from jaxsweep.report.claims import Claim, above
+from jaxsweep.report.statistics import Estimate, estimate
+
+MAP, Q, SIGMA = "system.map", "system.q", "system.sigma"
+SEEDS = f"Means over seeds, with 95% bootstrap intervals, or each seed's point if there are fewer than {style.FEW_SEEDS}."
+TREND = "The paper's text has no values for its figures, so its claims are tested as trends."
+ESTIMATES = (
+    "Codes are whitened first. The best predictor is a quadratic regression on the code and the action, and "
+    "the least risk is the same estimate for the true state on the same sample, so Δ_enc can be slightly negative."
+)
+
+
+def by_map(runs: pd.DataFrame, x: str, label: str, metrics: Mapping[str, str], columns: int = 3) -> Any:
+    """A panel for each metric, with a line for each observation map."""
+    figure, panels = style.panels(len(metrics), columns, size=(3.7, 3.0))
+    for axes, (metric, name) in zip(panels, metrics.items(), strict=True):
+        for series, (observed, part) in enumerate(runs.groupby(MAP, sort=False)):
+            style.over_seeds(axes, part, x, metric, series, style.plain(observed))
+        axes.set(xlabel=label, ylabel=name)
+        if (runs[metric] > 0).all():
+            style.log_scale(axes)
+    return figure, panels
+
+
+def views(results: Results, by: str) -> dict[Any, dict[str, np.ndarray]]:
+    """The kept views of the lowest seed, for each value of `by`. Other dimensions than two keep none."""
+    first = results.table.sort_values("seed", kind="stable").drop_duplicates(by).sort_index()
+    found = {value: results.arrays(row).get("views") for row, value in first[by].items()}
+    return {value: kept for value, kept in found.items() if kept is not None}
+
+
+def theorem_2(by: str) -> Callable[[Results], pd.DataFrame]:
+    names = {"gamma_rep": "γ_rep", "delta_enc": "Δ_enc", "delta_pred": "Δ_pred", "eta": "η"}
+    names["whitened_distance"] = "E‖h − Qz‖²"
+    return lambda results: (
+        results.table.groupby(by)[list(names)].median().round(6).rename(columns=names).reset_index()
+    )
+
+
+def paired(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
+    """A column for each value of `by`, and a row for each map and seed: the units that are independent."""
+    return runs.pivot_table(metric, [MAP, "seed"], by).reindex(columns=sorted(runs[by].unique())).dropna()
+
+
+def median_of(metric: str, where: Callable[[pd.DataFrame], Any]) -> Callable[[pd.DataFrame], Estimate]:
+    def measure(runs: pd.DataFrame) -> Estimate:
+        return estimate(runs[where(runs)].groupby([MAP, "seed"])[metric].mean(), statistic=np.median)
+
+    return measure
+
+
+def falls(text: str, metric: str, by: str, assumed: str = "") -> Claim:
+    """The claim that an error at the first value of an axis is at least twice that at the last."""
+
+    def ratio(first: np.ndarray, last: np.ndarray, axis: int) -> np.ndarray:
+        return first.mean(axis) / last.mean(axis)
+
+    def measure(runs: pd.DataFrame) -> Estimate:
+        units = paired(runs, by, metric)
+        return estimate(units.iloc[:, 0], units.iloc[:, -1], statistic=ratio)
+
+    return Claim(
+        text, "falls", (), measure, above(2), ".1f", assumed=assumed, reason="It falls by less than half."
+    )
