@@ -22,21 +22,21 @@ class Exhibit:
 
     Attributes:
         make: From `ok` runs to a matplotlib figure, a data frame or text; None if it has nothing to show.
-        axes: The axes that it shows, or says that it pools.
+        axes: The axes that it shows, or says that it pools. None if it depends on no axis.
         blocks: The blocks whose runs it gets. It defaults to all.
     """
 
     name: str
     caption: str
     make: Callable[[Results], Any]
-    axes: tuple[str, ...] = ()
+    axes: tuple[str, ...] | None = ()
     blocks: tuple[str, ...] = ()
 
     def splits(self, results: Results) -> tuple[list[str], Iterator[tuple[str, Results]]]:
         """The axes that it would otherwise pool, and its runs for each combination of their values."""
         runs = results.block(*self.blocks) if self.blocks and "block" in results.table else results
         runs = runs.where(status="ok")
-        shown = [axis for axis in self.axes if axis in runs.axes]
+        shown = [axis for axis in runs.axes if self.axes is None or axis in self.axes]
         cells = runs.table.groupby(group_numbers(runs.table, shown))
         extra = [
             axis for axis in runs.axes if axis not in shown and cells[axis].nunique(dropna=False).max() > 1

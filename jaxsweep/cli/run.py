@@ -73,7 +73,8 @@ def _check(jobs: Sequence[Job], defaults: Mapping[str, Any]) -> None:
         require(all(job.settings[key] == settings[key] for job in jobs), f"A multirun cannot sweep {key}.")
     for key in ("hosts", "slurm", "data"):
         require(
-            isinstance(settings[key], dict) or (key == "data" and not settings[key]), f"Write {key}.KEY=VALUE."
+            isinstance(settings[key], dict) or (key == "data" and not settings[key]),
+            f"Write {key}.KEY=VALUE.",
         )
     for key in ("hosts", "slurm"):
         for name in sorted(settings[key].keys() - defaults[key].keys()):

@@ -8,7 +8,17 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-_PRIMITIVES = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr"}
+_PRIMITIVES = {
+    "cholesky",
+    "eig",
+    "eigh",
+    "geqp3",
+    "geqrf",
+    "hessenberg",
+    "householder_product",
+    "lu",
+    "ormqr",
+}
 _PRIMITIVES |= {"qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"}
 # jaxlib spreads a batch from 200,000 operations up, and counts at most about 25 mn² for an m × n matrix.
 _SPREAD_FROM = 200_000 // 25

@@ -34,12 +34,16 @@ class Program:
             for function, arguments, safe in stages
         }
 
-    def _compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], in_turn: bool) -> Future[Any]:
+    def _compile(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], in_turn: bool
+    ) -> Future[Any]:
         specs = _SPECS[: len(arguments)]
 
         def one_by_one(*given: Any) -> Any:
             def lane(own: list[Any]) -> Any:
-                return function(*(o if spec == EACH else g for o, g, spec in zip(own, given, specs, strict=True)))
+                return function(
+                    *(o if spec == EACH else g for o, g, spec in zip(own, given, specs, strict=True))
+                )
 
             stacked = [tree if spec == EACH else None for tree, spec in zip(given, specs, strict=True)]
             return jax.lax.map(lane, stacked)
