@@ -8,8 +8,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from jaxsweep.engine.program import Program
 
 
@@ -28,11 +26,11 @@ def _processor() -> str:
     return platform.machine()
 
 
-def provenance(program: Program) -> dict[str, Any]:
+def provenance(program: Program, precision: str) -> dict[str, Any]:
     device = program.devices[0]
     return _versions() | {
         "device": f"{_processor()} (CPU)" if device.platform == "cpu" else device.device_kind,
         "devices": len(program.devices),
-        "precision": "float64" if jax.config.jax_enable_x64 else "float32",
+        "precision": precision,
         "chunk_width": program.width,
     }

@@ -277,7 +277,7 @@ class Runner:
             self._seconds_per_step[program.lanes] = seconds
         self._left, self._running = self._left.take(slice(len(chunk), None)), None
         unpadded = jax.tree.map(lambda leaf: leaf[: len(chunk)], outputs)
-        self._writer.add(chunk.identities, unpadded, seconds, provenance(program))
+        self._writer.add(chunk.identities, unpadded, seconds, provenance(program, self.traced.precision))
         self._progress.advance(0 if job.until else len(chunk), self.work(job), seconds - reported)
         self._resources.seconds["compute"] += seconds
         self._resources.seconds["store"] += time.perf_counter() - began - seconds

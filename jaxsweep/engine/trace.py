@@ -21,6 +21,7 @@ from jaxsweep.errors import ConfigError, SweepWarning
 
 # The lowered text cannot tell one Python function behind these from another.
 _OPAQUE = {"pure_callback", "io_callback", "buffer_callback"}
+_PRODUCTS = {"dot_general", "conv_general_dilated"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Traced:
         arguments: For each of `run.functions()`, the shapes of its arguments.
         safe_lanes: For each of them, `lapack.safe_lanes`.
         metrics: The columns that it returns.
+        precision: The float type that it computes in, and any narrower one that it multiplies in.
         largest: The bytes of the largest array that a step, or a run without steps, makes.
         work: The bytes of all the arrays that a run makes: a rough measure of its time.
     """
@@ -42,6 +44,7 @@ class Traced:
     safe_lanes: list[int]
     metrics: list[str]
     uses_key: bool
+    precision: str
     largest: int
     work: int
 
@@ -90,9 +93,16 @@ def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
         safe_lanes=[lapack.safe_lanes(eqn for eqn, _ in _equations(jaxpr)) for jaxpr, _ in live],
         metrics=metrics,
         uses_key=any(used[0] for _, used in live),
+        precision=_precision(hot),
         largest=max([8, *(size for size, _ in sizes)]),
         work=max(1, run.steps) * max(8, sum(size * repeats for size, repeats in sizes)),
     )
+
+
+def _precision(jaxpr: Any) -> str:
+    products = [eqn for eqn, _ in _equations(jaxpr) if eqn.primitive.name in _PRODUCTS]
+    narrow = {str(eqn.invars[0].aval.dtype) for eqn in products} & {"bfloat16", "float16"}
+    return str(jax.dtypes.canonicalize_dtype(float)) + "".join(f", with {t} products" for t in sorted(narrow))
 
 
 def shape_of(value: Any) -> jax.ShapeDtypeStruct:

@@ -91,7 +91,7 @@ def log_scale(axes: Axes, which: str = "y") -> None:
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_data_interval()
     if 0 < low <= high < 200 * low:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high > 8 * low else ticker.MaxNLocator(5))
     axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
     axis.set_minor_formatter(ticker.NullFormatter())
 

@@ -13,7 +13,7 @@ from jaxsweep.report.claims import Claim, above, below
 from jaxsweep.report.statistics import Estimate, estimate, proportion
 
 AXES = ("system.alpha_e", "system.gamma", "condition")
-COLOURS = {"unconstrained": style.COLOURS[1], "grounded": style.COLOURS[0], "boundary": style.COLOURS[2]}
+COLOURS = dict(zip(("unconstrained", "grounded", "boundary"), style.COLOURS, strict=False))
 MARKERS = dict(zip(COLOURS, style.MARKERS, strict=False))
 PAIR = ("unconstrained", "grounded")
 

@@ -81,7 +81,7 @@ def collapse(results: Results) -> Any:
         return None
     figure, (left, middle, right) = style.panels(3, size=(3.3, 3.1))
     for name, runs in parts.items():
-        look = {"color": style.COLOURS[name == "paper"], "alpha": 0.7}
+        look = {"color": style.COLOURS[name != "paper"], "alpha": 0.7}
         left.hist(np.log10(runs["variance_ratio"].clip(1e-16)), bins=30, label=NAMES[name], **look)
         middle.hist(np.log10(runs["normalized_risk"].clip(1e-16, 1e16)), bins=30, **look)
         right.plot(runs["optimal_fidelity"], runs["fidelity"], ".", ms=2.5, rasterized=True, **look)
@@ -208,7 +208,8 @@ STUDY = Study(
         Exhibit("finding", "", headline, AXES),
         Exhibit(
             "collapse",
-            "Collapse, and the control. Left: how much of the best linear encoder's variance each MLP keeps. "
+            "Collapse, and the control. Left: how much of the best linear encoder's variance each MLP keeps; "
+            "the control's objective has no scale, so the threshold does not apply to it. "
             "Middle: its risk relative to its own variance. Right: its fidelity against the closed form.",
             collapse,
             AXES,

@@ -1,0 +1,61 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import Descent, line
+from scipy import stats
+
+import jaxsweep
+
+
+@pytest.fixture(scope="module")
+def results():
+    return jaxsweep.sweep(line, {"slope": [1, 2], "points": [2, 3]}, 8)
+
+
+def test_a_summary_resamples_seeds(results):
+    summary = results.summary(by="slope").set_index("slope").loc[2]
+    per_seed = results.table.query("slope == 2").groupby("seed")["y"].mean().to_numpy()
+    expected = [per_seed.mean(), np.median(per_seed), stats.trim_mean(per_seed, 0.25)]
+    np.testing.assert_allclose(summary[["mean", "median", "iqm"]].astype(float), expected)
+    means = np.random.default_rng(1).choice(per_seed, (20_000, 8)).mean(1)
+    interval = summary[["mean_low", "mean_high"]].astype(float)
+    np.testing.assert_allclose(interval, np.quantile(means, [0.025, 0.975]), atol=0.15 * means.std() * 2)
+    assert summary[["seeds", "runs", "excluded"]].tolist() == [8, 16, 0]
+
+
+def test_arrays_follow_their_rows(results):
+    picked = results.where(points=2, seed=5, slope=2)
+    np.testing.assert_allclose(
+        picked.arrays()["draws"], jax.random.normal(jax.random.key(5), (2,)), rtol=1e-6
+    )
+    assert [len(draws) for draws in results.each("draws")] == results.table["points"].tolist()
+
+
+def test_results_display_in_a_notebook(results):
+    assert "32 ok" in repr(results) and "<table" in results._repr_html_()
+
+
+def test_mistyped_names_get_the_nearest(results):
+    with pytest.raises(jaxsweep.ConfigError, match="Did you mean 'slope'"):
+        results.summary(by="slop")
+
+
+def test_curves_are_tidy_and_end_at_the_last_step():
+    results = jaxsweep.sweep(Descent(steps=1001), {"lr": [0.01, 0.1]})
+    curves = results.curves()
+    assert list(curves) == ["lr", "seed", "step", "loss"]
+    np.testing.assert_allclose(curves.query("step == 1001")["loss"], results.table["loss"], rtol=1e-4)
+
+
+def test_best_favours_neither_a_lucky_seed_nor_a_survivor():
+    losses = jnp.array([[1.0, 1.0, 1.0], [-3.0, 1.5, 1.5], [0.0, 0.0, jnp.nan]])
+
+    def run(key, kind: float):
+        return {"loss": losses[kind.astype(int), jax.random.key_data(key)[1]], "params": jnp.full(2, kind)}
+
+    results = jaxsweep.sweep(run, {"kind": [2, 1, 0]}, 3)
+    best = results.best("loss")
+    assert best.table["kind"].tolist() == [0, 0, 0] and best.arrays()["params"].tolist() == [0, 0]
+    assert results.ranking("loss")["eligible"].tolist() == [True, True, False]
+    assert results.summary()["excluded"].tolist() == [1, 0, 0]

@@ -1,0 +1,69 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import Descent, command, line, write_experiment
+
+import jaxsweep
+
+RATES = {"lr": np.geomspace(1e-4, 10, 27)}
+
+
+def test_halving_keeps_the_best_and_its_survivors_equal_unpruned_runs():
+    task, search = Descent(steps=27, noise=0.0), jaxsweep.Halving("loss", rungs=3)
+    halved = jaxsweep.sweep(task, RATES, 2, search=search, store="store")
+    assert halved.counts()["ok"] == 2 * 3 and set(halved.table["pruned_step"].dropna()) == {3, 9}
+    assert jaxsweep.sweep(task, RATES, 2, search=search, store="store").computed == 0
+    assert jaxsweep.load("store").counts() == halved.counts()
+
+    full = jaxsweep.sweep(task, RATES, 2)
+    survivors = halved.where(status="ok").table.merge(full.table, on=["lr", "seed"])
+    np.testing.assert_allclose(survivors["loss_x"], survivors["loss_y"], rtol=1e-3, atol=1e-9)
+    assert halved.best("loss").table["lr"][0] == full.best("loss").table["lr"][0]
+    # A pruned run never stands in for a finished one.
+    assert jaxsweep.sweep(task, RATES, 2, store="store").computed == 54 - 6
+
+
+def bowl(key, lr: float = 1.0):
+    return {"loss": (jnp.log10(lr) + 2) ** 2}
+
+
+def test_optuna_finds_the_minimum_and_resumes():
+    def search(trials):
+        found = jaxsweep.Optuna("loss", trials=trials, batch=8)
+        return jaxsweep.sweep(bowl, {"lr": jaxsweep.LogUniform(1e-6, 1)}, search=found, store="store")
+
+    assert search(16).computed == 16
+    resumed = search(40)
+    assert resumed.computed == 24
+    assert resumed.best("loss").table["lr"][0] == pytest.approx(0.01, rel=0.3)
+    assert resumed.table["loss"][24:].median() < resumed.table["loss"][:8].median()
+
+
+@pytest.mark.parametrize(
+    "task, search, message",
+    [
+        (line, jaxsweep.Halving("y"), "needs a jaxsweep.Task"),
+        (Descent, jaxsweep.Halving("los"), "Did you mean 'loss'"),
+    ],
+)
+def test_an_impossible_search_is_refused(task, search, message):
+    with pytest.raises(jaxsweep.ConfigError, match=message):
+        jaxsweep.sweep(task, search=search)
+
+
+@pytest.mark.parametrize(
+    "options, finished",
+    [
+        ("samples=9", 9),
+        ("samples=9 search=halving search.metric=loss search.rungs=2", 3),
+        ("search=optuna search.metric=loss search.trials=6 search.batch=3", 6),
+    ],
+)
+def test_searches_run_from_the_command_line(options, finished):
+    write_experiment("descent", "task: helpers.Descent")
+    assert (
+        command(f"--config-dir configs +experiment=descent lr={{log_uniform:[1e-3,0.1]}} out=out {options}")
+        == 0
+    )
+    assert (pd.read_csv("out/runs.csv")["status"] == "ok").sum() == finished
