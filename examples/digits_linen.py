@@ -21,9 +21,7 @@ class LinenDigits(jaxsweep.Task):
     def init(self, key, data):
         network = nn.Sequential([nn.Dense(self.width), nn.relu, nn.Dense(10)])
         optimizer = optax.adamw(self.lr, weight_decay=self.weight_decay)
-        return TrainState.create(
-            apply_fn=network.apply, params=network.init(key, data["train"][0][0]), tx=optimizer
-        )
+        return TrainState.create(apply_fn=network.apply, params=network.init(key, data["train"][0][0]), tx=optimizer)
 
     def step(self, key, state, data):
         images, labels = data["train"]

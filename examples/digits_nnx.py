@@ -18,9 +18,7 @@ class NnxDigits(jaxsweep.Task):
 
     def init(self, key, data):
         rngs = nnx.Rngs(key)
-        model = nnx.Sequential(
-            nnx.Linear(64, self.width, rngs=rngs), nnx.relu, nnx.Linear(self.width, 10, rngs=rngs)
-        )
+        model = nnx.Sequential(nnx.Linear(64, self.width, rngs=rngs), nnx.relu, nnx.Linear(self.width, 10, rngs=rngs))
         return model, nnx.Optimizer(model, optax.adam(self.lr), wrt=nnx.Param)
 
     def step(self, key, state, data):
@@ -30,9 +28,7 @@ class NnxDigits(jaxsweep.Task):
         def loss(model):
             return optax.softmax_cross_entropy_with_integer_labels(model(images[rows]), labels[rows]).mean()
 
-        model, optimizer = nnx.clone(
-            (model, optimizer)
-        )  # `step` must leave the state that it is given as it is.
+        model, optimizer = nnx.clone((model, optimizer))  # `step` must leave the state that it is given as it is.
         value, gradient = nnx.value_and_grad(loss)(model)
         optimizer.update(model, gradient)
         return (model, optimizer), {"loss": value}
@@ -49,8 +45,6 @@ images, labels = load_digits(return_X_y=True)
 data = {"train": (images[:1400] / 16, labels[:1400]), "test": (images[1400:] / 16, labels[1400:])}
 search = jaxsweep.Halving("accuracy", maximize=True, rungs=3)
 grid = {"lr": jaxsweep.LogUniform(1e-5, 1)}
-results = jaxsweep.sweep(
-    NnxDigits, grid, seeds=3, samples=27, search=search, data=data, store="outputs/store"
-)
+results = jaxsweep.sweep(NnxDigits, grid, seeds=3, samples=27, search=search, data=data, store="outputs/store")
 print(results.best("accuracy", maximize=True))
 print(results.report("outputs/digits_nnx"))

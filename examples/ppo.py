@@ -19,15 +19,11 @@ def cart_pole(state, action):
     _, velocity, angle, spin = state.T
     push = (20.0 * action - 10 + 0.05 * spin**2 * jnp.sin(angle)) / 1.1
     turning = (9.8 * jnp.sin(angle) - jnp.cos(angle) * push) / (2 / 3 - 0.05 * jnp.cos(angle) ** 2 / 1.1)
-    state = state + 0.02 * jnp.stack(
-        [velocity, push - 0.05 * turning * jnp.cos(angle) / 1.1, spin, turning], 1
-    )
+    state = state + 0.02 * jnp.stack([velocity, push - 0.05 * turning * jnp.cos(angle) / 1.1, spin, turning], 1)
     return state, (jnp.abs(state[:, 0]) > 2.4) | (jnp.abs(state[:, 2]) > 0.21)
 
 
-def ppo(
-    key, lr: float = 3e-3, clip: float = 0.2, discount: float = 0.99, trace: float = 0.95, updates: int = 60
-):
+def ppo(key, lr: float = 3e-3, clip: float = 0.2, discount: float = 0.99, trace: float = 0.95, updates: int = 60):
     actor, critic = MLP(32, 3, 2, jnp.tanh), MLP(32, 3, 1, jnp.tanh)
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(lr))
 

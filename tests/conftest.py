@@ -7,9 +7,7 @@ import pytest
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
-)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 
 

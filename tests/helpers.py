@@ -81,9 +81,7 @@ def plain_loop(task, seed, shared=None):
 
 
 def start(*arguments, **options):
-    environment = (
-        os.environ | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONUNBUFFERED": "1"} | options.pop("env", {})
-    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONUNBUFFERED": "1"} | options.pop("env", {})
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=environment,

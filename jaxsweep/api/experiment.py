@@ -127,9 +127,7 @@ class Experiment:
         if scale not in SCALES:
             raise unknown("scale", scale, ["auto", *SCALES])
         scales = _section(self.scales, "scales", SCALES)
-        return _section(
-            scales.get(scale), f"scales.{scale}", ["reduced", "grid", "seeds", "samples", "blocks"]
-        )
+        return _section(scales.get(scale), f"scales.{scale}", ["reduced", "grid", "seeds", "samples", "blocks"])
 
     def flat(self, grid: Any) -> dict[str, Any]:
         return flatten(_with_axes(_section(grid, "A grid")), self.schema)
@@ -140,9 +138,7 @@ class Experiment:
         """The grid. A block's values beat the common ones, a scale's beat those, and overrides beat all."""
         scaled, blocks = self._scale(scale), _section(self.blocks, "blocks") or {"": None}
         scaled_blocks = _section(scaled.get("blocks"), f"scales.{scale}.blocks", list(blocks))
-        pins = [
-            self.flat(pin) for pin in ([overrides] if isinstance(overrides, Mapping) else overrides or [{}])
-        ]
+        pins = [self.flat(pin) for pin in ([overrides] if isinstance(overrides, Mapping) else overrides or [{}])]
         found = []
         for name in blocks:
             own = [
@@ -151,12 +147,7 @@ class Experiment:
             ]
             layers = [vars(self), own[0], scaled, own[1], {"seeds": seeds, "samples": samples}]
             grid = {field: axis for layer in layers for field, axis in self.flat(layer.get("grid")).items()}
-            counts = {
-                key: layer[key]
-                for layer in layers
-                for key in ("seeds", "samples")
-                if layer.get(key) is not None
-            }
+            counts = {key: layer[key] for layer in layers for key in ("seeds", "samples") if layer.get(key) is not None}
             found += [Block(grid | pin, str(name), **counts) for pin in pins]
         return found
 
@@ -173,9 +164,7 @@ class Experiment:
         return notes | {"experiment": self.name, "scale": scale if self.scales else None}
 
     def load_data(self, overrides: Mapping[str, Any] | None = None) -> Dataset:
-        require(
-            self.data or not overrides, f"The experiment {self.name} loads no data, so it takes no `data.*`."
-        )
+        require(self.data or not overrides, f"The experiment {self.name} loads no data, so it takes no `data.*`.")
         config = {"_target_": self.data} if isinstance(self.data, str) else _section(self.data, "data")
         require(not config or "_target_" in config, "data needs a `_target_`: the import path of its loader.")
         loaded = build({**config, **(overrides or {})}, "data") if config else None

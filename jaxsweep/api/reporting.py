@@ -30,15 +30,11 @@ def write(results: Results, out: Path, study: "Study | None" = None) -> dict[str
     notices = [notes["scale_note"]] if notes.get("scale_note") else []
     if results.pending:
         planned = results.pending + len(results)
-        notices.insert(
-            0, f"Partial: {results.pending:,} of {planned:,} runs have not finished. Run it again to go on."
-        )
+        notices.insert(0, f"Partial: {results.pending:,} of {planned:,} runs have not finished. Run it again to go on.")
     about = _about(results)
     with style.applied():
         findings = _findings(results, study)
-        fixed = {
-            name: table[name].iloc[0] for name in results.fields if name not in results.axes and len(table)
-        }
+        fixed = {name: table[name].iloc[0] for name in results.fields if name not in results.axes and len(table)}
         contents = page.build(title, notices, findings, table, fixed, about)
 
     ok = table.loc[table["status"] == "ok", results.metrics].astype(float)
@@ -72,13 +68,9 @@ def write(results: Results, out: Path, study: "Study | None" = None) -> dict[str
 
 def _findings(results: Results, study: "Study | None") -> Findings:
     ok = results.where(status="ok")
-    found = (
-        study.findings(results) if study else generic.findings(results.table, results.axes, results.metrics)
-    )
+    found = study.findings(results) if study else generic.findings(results.table, results.axes, results.metrics)
     if not len(ok):
-        found.headline.insert(
-            0, "No run ended ok, so there is nothing to aggregate. The excluded runs say why."
-        )
+        found.headline.insert(0, "No run ended ok, so there is nothing to aggregate. The excluded runs say why.")
         return found
     drawn = ok.where(np.random.default_rng(0).permutation(len(ok)) < _CURVES_DRAWN)
     series = drawn.series()

@@ -100,19 +100,13 @@ class Results:
             keep &= np.asarray(condition, bool)
         for name, wanted in values.items():
             column = self._column(name)
-            keep &= (
-                column.isna()
-                if wanted is None
-                else column.isin(wanted if isinstance(wanted, list) else [wanted])
-            )
+            keep &= column.isna() if wanted is None else column.isin(wanted if isinstance(wanted, list) else [wanted])
         return dataclasses.replace(self, _planned=self._rows[np.asarray(keep)])
 
     def block(self, *names: str) -> "Results":
         """The runs of any of the named blocks."""
         blocks = self._rows.get("block", pd.Series("", self._rows.index)).fillna("")
-        return self.where(
-            blocks.isin([text for text in blocks.unique() if set(text.split("+")) & set(names)])
-        )
+        return self.where(blocks.isin([text for text in blocks.unique() if set(text.split("+")) & set(names)]))
 
     def _arrays(self, rows: pd.DataFrame, name: str | None) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = [{} for _ in range(len(rows))]
@@ -125,9 +119,7 @@ class Results:
 
     def arrays(self, row: int = 0) -> dict[str, Any]:
         """The arrays and pytrees that the run in a row of the table returned, as dicts and lists."""
-        require(
-            -len(self) <= row < len(self), f"There is no row {row}: these results have {len(self)} run(s)."
-        )
+        require(-len(self) <= row < len(self), f"There is no row {row}: these results have {len(self)} run(s).")
         return self._arrays(self._rows.iloc[[row]], None)[0]
 
     def each(self, name: str) -> list[Any]:
@@ -139,17 +131,11 @@ class Results:
 
         def complete(curves: Any) -> dict[str, np.ndarray]:
             named = curves if isinstance(curves, dict) else {} if curves is None else {"curve": curves}
-            named = {
-                name: curve
-                for name, curve in named.items()
-                if isinstance(curve, np.ndarray) and curve.ndim == 1
-            }
+            named = {name: curve for name, curve in named.items() if isinstance(curve, np.ndarray) and curve.ndim == 1}
             if not named:
                 return {}
             length = max(map(len, named.values()))
-            padded = {
-                name: np.append(curve, np.full(length - len(curve), np.nan)) for name, curve in named.items()
-            }
+            padded = {name: np.append(curve, np.full(length - len(curve), np.nan)) for name, curve in named.items()}
             return padded | {"step": named.get("step", np.arange(1, length + 1))}
 
         return [complete(curves) for curves in self.each("curves")]
@@ -160,13 +146,11 @@ class Results:
         steps = [found.get("step", np.zeros(0, int)) for found in series]
         rows = np.repeat(np.arange(len(self)), [len(step) for step in steps])
         columns = {
-            name: np.concatenate(
-                [found.get(name, step * np.nan) for found, step in zip(series, steps, strict=True)]
-            )
+            name: np.concatenate([found.get(name, step * np.nan) for found, step in zip(series, steps, strict=True)])
             for name in dict.fromkeys(["step", *(name for found in series for name in found)])
         }
         runs = self.table[[*self.axes, "seed"]].iloc[rows].reset_index(drop=True)
-        tidy = runs.join(pd.DataFrame(columns), lsuffix=" (field)").astype({"step": int})
+        tidy = statistics.beside(runs, pd.DataFrame(columns)).astype({"step": int})
         return tidy.dropna(subset=list(columns)[1:], how="all").reset_index(drop=True)
 
     def _metric(self, metric: str) -> str:
@@ -183,11 +167,7 @@ class Results:
         share a combination and a seed are averaged first. Runs that are not `ok` are counted as `excluded`.
         """
         by = self.axes if by is None else [self._column(name).name for name in np.atleast_1d(by).tolist()]
-        names = (
-            self.metrics
-            if metrics is None
-            else [self._metric(name) for name in np.atleast_1d(metrics).tolist()]
-        )
+        names = self.metrics if metrics is None else [self._metric(name) for name in np.atleast_1d(metrics).tolist()]
         require(names, f"{self.name} has no metrics to summarise.")
         parts = [statistics.summarize(self.table, by, name) for name in names]
         for name, part in zip(names, parts, strict=True):
@@ -257,7 +237,5 @@ def load(store: str | Path, name: str | None = None, version: int | None = None)
     if len(versions) == 1:
         return Results(names[0], frames[0], versions[0].about)
     fields = dict.fromkeys(["sweep", *(field for found in versions for field in found.about["fields"])])
-    rows = pd.concat(
-        [frame.assign(sweep=each) for each, frame in zip(names, frames, strict=True)], ignore_index=True
-    )
+    rows = pd.concat([frame.assign(sweep=each) for each, frame in zip(names, frames, strict=True)], ignore_index=True)
     return Results(", ".join(names), rows, {"task": "", "fields": list(fields), "notes": {}})

@@ -30,16 +30,12 @@ Read = Callable[[pd.DataFrame], Results]
 
 
 class Search(Protocol):
-    def run(
-        self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read
-    ) -> pd.DataFrame:
+    def run(self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read) -> pd.DataFrame:
         """Computes runs through `session`, and returns their plan. `read` gives the results of a plan."""
 
 
 def _check(search: Any, **least: int) -> None:
-    require(
-        isinstance(search.maximize, bool), f"search.maximize must be true or false, not {search.maximize!r}."
-    )
+    require(isinstance(search.maximize, bool), f"search.maximize must be true or false, not {search.maximize!r}.")
     for name, bound in least.items():
         value = getattr(search, name)
         require(
@@ -59,9 +55,7 @@ def _ranked(results: Results, runs: Runs, metric: str, maximize: bool) -> tuple[
     """Each run's configuration, and those configurations in order. A pruned run is as good as a finished one."""
     configuration = distinct(list(runs.codes.values()), len(runs))[1]
     table = results.table.reindex(columns=["seed", "status", metric]).replace({"status": {"pruned": "ok"}})
-    return configuration, rank(
-        table.assign(_configuration=configuration), ["_configuration"], metric, maximize
-    )
+    return configuration, rank(table.assign(_configuration=configuration), ["_configuration"], metric, maximize)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,15 +74,11 @@ class Halving:
     def __post_init__(self) -> None:
         _check(self, factor=2, rungs=1)
 
-    def run(
-        self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read
-    ) -> pd.DataFrame:
+    def run(self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read) -> pd.DataFrame:
         runs = expand(session.schema, grid, seeds, samples)
         _require_metric(session, runs, self.metric)
         stepped = all(runner.traced.run.steps for runner in session.runners())
-        require(
-            stepped, "Halving needs a jaxsweep.Task with steps: a plain function cannot be stopped early."
-        )
+        require(stepped, "Halving needs a jaxsweep.Task with steps: a plain function cannot be stopped early.")
         plans, since = [], 0.0
         for rung in reversed(range(self.rungs)):
             until = float(self.factor) ** -rung
@@ -117,9 +107,7 @@ class Optuna:
     def __post_init__(self) -> None:
         _check(self, trials=1, batch=1, seed=0)
 
-    def run(
-        self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read
-    ) -> pd.DataFrame:
+    def run(self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read) -> pd.DataFrame:
         try:
             import optuna
         except ImportError as error:
@@ -131,8 +119,7 @@ class Optuna:
         require(samples is None, "Optuna draws its own points: set `search.trials`, not `samples`.")
         space = flatten(blocks[0].grid, schema)
         space = {
-            name: axis if isinstance(axis, Uniform) else schema.field(name).axis(axis)
-            for name, axis in space.items()
+            name: axis if isinstance(axis, Uniform) else schema.field(name).axis(axis) for name, axis in space.items()
         }
 
         def suggest(trial: Any, name: str, axis: Any) -> Any:
@@ -147,12 +134,9 @@ class Optuna:
         plans = []
         for first in range(0, self.trials, self.batch):
             trials = [study.ask() for _ in range(min(self.batch, self.trials - first))]
-            points = [
-                {name: [suggest(trial, name, axis)] for name, axis in space.items()} for trial in trials
-            ]
+            points = [{name: [suggest(trial, name, axis)] for name, axis in space.items()} for trial in trials]
             named = [
-                Block(point, f"trial {t.number}", blocks[0].seeds)
-                for point, t in zip(points, trials, strict=True)
+                Block(point, f"trial {t.number}", blocks[0].seeds) for point, t in zip(points, trials, strict=True)
             ]
             runs = expand(schema, named, seeds)
             _require_metric(session, runs, self.metric)
@@ -162,7 +146,5 @@ class Optuna:
                 own = results.block(block.name).table.reindex(columns=["status", self.metric])
                 usable = (own["status"] == "ok").all() and own[self.metric].notna().all()
                 # The worst value, not a failure, so that the sampler learns to avoid what diverges.
-                study.tell(
-                    trial, own[self.metric].mean() if usable else math.inf * (-1 if self.maximize else 1)
-                )
+                study.tell(trial, own[self.metric].mean() if usable else math.inf * (-1 if self.maximize else 1))
         return sweeps.combine(plans)

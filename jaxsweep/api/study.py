@@ -38,14 +38,10 @@ class Exhibit:
         runs = runs.where(status="ok")
         shown = [axis for axis in runs.axes if self.axes is None or axis in self.axes]
         cells = runs.table.groupby(group_numbers(runs.table, shown))
-        extra = [
-            axis for axis in runs.axes if axis not in shown and cells[axis].nunique(dropna=False).max() > 1
-        ]
+        extra = [axis for axis in runs.axes if axis not in shown and cells[axis].nunique(dropna=False).max() > 1]
         numbers = group_numbers(runs.table, extra)
         parts = (runs.where(numbers == number) for number in range(numbers.max(initial=-1) + 1))
-        return extra, (
-            (", ".join(f"{a}={cell(part.table[a].iloc[0])}" for a in extra), part) for part in parts
-        )
+        return extra, ((", ".join(f"{a}={cell(part.table[a].iloc[0])}" for a in extra), part) for part in parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,9 +100,7 @@ def _reference_grids(name: str, results: Results) -> list[pd.DataFrame]:
     experiment = Experiment.named(name)
     if (results.about["task"], results.fields) != (experiment.schema.path, list(experiment.schema.fields)):
         return []
-    expanded = [
-        expand(experiment.schema, experiment.blocks_at(scale, seeds=1)) for scale in ("paper", "laptop")
-    ]
+    expanded = [expand(experiment.schema, experiment.blocks_at(scale, seeds=1)) for scale in ("paper", "laptop")]
     return [pd.DataFrame(runs.columns()).drop(columns="seed") for runs in expanded]
 
 
@@ -114,15 +108,9 @@ def _evidence(results: Results, grids: Sequence[pd.DataFrame], blocks: Sequence[
     """The `ok` runs of some blocks of a reference grid, or None unless all of their configurations have ended."""
     fields, planned = results.fields, results._planned.drop(columns="block", errors="ignore")
     for grid in grids:
-        wanted = (
-            grid[grid["block"].map(lambda names: bool(set(names.split("+")) & set(blocks)))]
-            if blocks
-            else grid
-        )
+        wanted = grid[grid["block"].map(lambda names: bool(set(names.split("+")) & set(blocks)))] if blocks else grid
         # As objects, because an override may have given a column another type.
-        runs = wanted.astype(object).merge(
-            planned.astype(dict.fromkeys(fields, object)), on=fields, how="left"
-        )
+        runs = wanted.astype(object).merge(planned.astype(dict.fromkeys(fields, object)), on=fields, how="left")
         if runs["status"].isin(["ok", "diverged"]).all():
             return runs[runs["status"] == "ok"].infer_objects()
     return None

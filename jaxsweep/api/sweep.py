@@ -129,9 +129,6 @@ def _stoppable(store: str | Path | None) -> Iterator[None]:
             flush=True,
         )
         stop.advised = True  # type: ignore[attr-defined]
-        if (
-            getattr(stop, "signal", None) == signal.SIGTERM
-            and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        ):
+        if getattr(stop, "signal", None) == signal.SIGTERM and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.raise_signal(signal.SIGTERM)
         raise

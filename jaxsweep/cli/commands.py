@@ -45,9 +45,7 @@ def run(arguments: list[str]) -> int:
     elif given.action == "merge":
         print(f"Copied {manage.merge(given.store, given.source):,} file(s) into {given.store}.")
     else:
-        print(
-            f"Removed {given.name}, and freed {manage.remove(given.store, given.name, given.version):,} bytes."
-        )
+        print(f"Removed {given.name}, and freed {manage.remove(given.store, given.name, given.version):,} bytes.")
     return 0
 
 

@@ -47,9 +47,7 @@ class Job:
 
     @property
     def experiment(self) -> dict[str, Any]:
-        return self.config.get("experiment", {}) | {
-            k: v for k, v in self.config.items() if k in _EXPERIMENT_KEYS
-        }
+        return self.config.get("experiment", {}) | {k: v for k, v in self.config.items() if k in _EXPERIMENT_KEYS}
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -63,9 +61,7 @@ class Job:
 def _dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        nested = (
-            isinstance(value, Mapping) and value and not value.keys() & {"uniform", "log_uniform", "linspace"}
-        )
+        nested = isinstance(value, Mapping) and value and not value.keys() & {"uniform", "log_uniform", "linspace"}
         flat |= _dotted(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
     return flat
 
@@ -87,9 +83,7 @@ class Composer(contextlib.ExitStack):
 
     def __init__(self, config_dir: str | None = None) -> None:
         super().__init__()
-        require(
-            config_dir is None or os.path.isdir(config_dir), f"--config-dir: {config_dir} is not a folder."
-        )
+        require(config_dir is None or os.path.isdir(config_dir), f"--config-dir: {config_dir} is not a folder.")
         self.enter_context(hydra.initialize_config_module("jaxsweep.conf", version_base="1.3"))
         self._loader = GlobalHydra.instance().config_loader()
         if config_dir:
@@ -128,10 +122,10 @@ class Composer(contextlib.ExitStack):
     def experiment(self, name: str) -> dict[str, Any]:
         return self.jobs([f"+experiment={name}"], multirun=False)[0].experiment
 
-    def title(self, name: str) -> str:
-        """An experiment's title, without the time that composing it would take."""
+    def file(self, name: str) -> DictConfig:
+        """One config file, without the time that composing would take."""
         with _plain_errors():
-            return self._loader.repository.load_config(f"experiment/{name}").config.get("title", "")  # type: ignore[attr-defined]
+            return self._loader.repository.load_config(name).config  # type: ignore[attr-defined]
 
     def _choices(self, override: Override, multirun: bool) -> list[Any]:
         key = override.key_or_group
@@ -166,15 +160,9 @@ class Composer(contextlib.ExitStack):
             if self._is_group(override) and not override.is_delete():
                 options: Any = self._choices(override, multirun) if is_sweep else [override.value()]
                 for option in options:
-                    if (
-                        option is not None
-                        and not isinstance(option, list)
-                        and str(option) not in self.options(key)
-                    ):
+                    if option is not None and not isinstance(option, list) and str(option) not in self.options(key):
                         raise unknown(key, option, self.options(key))
-                groups[key] = (
-                    [f"{word.partition('=')[0]}={option}" for option in options] if is_sweep else [word]
-                )
+                groups[key] = [f"{word.partition('=')[0]}={option}" for option in options] if is_sweep else [word]
             elif is_sweep:
                 swept[key] = self._choices(override, multirun)
             else:
@@ -182,20 +170,14 @@ class Composer(contextlib.ExitStack):
 
         found: list[Job] = []
         for choice in itertools.product(*groups.values()):
-            names = [
-                word.partition("=")[2]
-                for key, word in zip(groups, choice, strict=True)
-                if key == "experiment"
-            ]
+            names = [word.partition("=")[2] for key, word in zip(groups, choice, strict=True) if key == "experiment"]
             with _plain_errors():
                 found += _patched(names[0] if names else None, self.compose([*choice, *fixed]), swept)
         return found
 
 
 def _patched(name: str | None, config: DictConfig, swept: Mapping[str, list[Any]]) -> Iterator[Job]:
-    references = set(
-        re.findall(r"\w+", " ".join(re.findall(r"\$\{.*", OmegaConf.to_yaml(config, sort_keys=False))))
-    )
+    references = set(re.findall(r"\w+", " ".join(re.findall(r"\$\{.*", OmegaConf.to_yaml(config, sort_keys=False)))))
 
     def is_axis(key: str, values: list[Any]) -> bool:
         of_task = key.split(".")[0] not in (*SETTINGS, *_EXPERIMENT_KEYS, "experiment")

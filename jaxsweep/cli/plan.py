@@ -25,9 +25,7 @@ class Planned:
     ignored: set[str] = dataclasses.field(default_factory=set)
 
     def blocks(self, scale: str) -> list[Block]:
-        return self.experiment.blocks_at(
-            scale, self.overrides, self.settings["seeds"], self.settings["samples"]
-        )
+        return self.experiment.blocks_at(scale, self.overrides, self.settings["seeds"], self.settings["samples"])
 
     def search(self) -> Any:
         search = self.settings["search"]
@@ -40,9 +38,7 @@ class Planned:
         return expand(self.experiment.schema, self.blocks(scale), samples=samples)
 
 
-def plan(
-    jobs: Sequence[Job], read: Callable[[str], Mapping[str, Any]], given: Sequence[str]
-) -> list[Planned]:
+def plan(jobs: Sequence[Job], read: Callable[[str], Mapping[str, Any]], given: Sequence[str]) -> list[Planned]:
     """`read` gives the config of an experiment by name, and `given` lists the keys on the command line."""
     planned: dict[str, Planned] = {}
     parts: dict[str, Mapping[str, Any]] = {}
@@ -63,10 +59,10 @@ def plan(
             sweep.ignored |= job.fields.keys() - fields.keys()
 
     sweeps = list(planned.values())
-    fields = dict.fromkeys(field for sweep in sweeps for field in sweep.experiment.schema.fields)
-    for name in sorted({name for sweep in sweeps for name in sweep.ignored} - fields.keys()):
-        raise unknown("field", name, [*fields, *SETTINGS])
-    for name in fields.keys() & set(given):
+    known = dict.fromkeys(field for sweep in sweeps for field in sweep.experiment.schema.fields)
+    for name in sorted({name for sweep in sweeps for name in sweep.ignored} - known.keys()):
+        raise unknown("field", name, [*known, *SETTINGS])
+    for name in known.keys() & set(given):
         require(
             name.split(".")[0] not in SETTINGS,
             f"{name} is both a setting and a field of this task. For the field, write fields.{name}=VALUE.",

@@ -2,11 +2,12 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
 import shlex
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,7 @@ def everything(jobs: Sequence[Job], composer: Composer, arguments: Sequence[str]
         terminal.experiments(composer)
         return 0
     settings = jobs[0].settings
-    _check(jobs, resolved(composer.compose([])))
+    _check(jobs, composer.file("config"))
 
     from jaxsweep.cli.plan import plan
 
@@ -56,9 +57,7 @@ def hydra_job(config: DictConfig) -> None:
 
     hydra = HydraConfig.get()
     job = Job(hydra.runtime.choices.get("experiment"), resolved(config), {})
-    require(
-        "parts" not in job.experiment, f"{job.name} needs jaxsweep's own launcher. Leave hydra/launcher out."
-    )
+    require("parts" not in job.experiment, f"{job.name} needs jaxsweep's own launcher. Leave hydra/launcher out.")
     job.config["out"] = (
         str(Path(job.config["out"], str(hydra.job.num))) if job.config["out"] else hydra.runtime.output_dir
     )
@@ -67,7 +66,7 @@ def hydra_job(config: DictConfig) -> None:
         raise SweepError("Some runs failed.")
 
 
-def _check(jobs: Sequence[Job], defaults: Mapping[str, Any]) -> None:
+def _check(jobs: Sequence[Job], defaults: DictConfig) -> None:
     settings = jobs[0].settings
     for key in _ONCE:
         require(all(job.settings[key] == settings[key] for job in jobs), f"A multirun cannot sweep {key}.")
@@ -79,9 +78,7 @@ def _check(jobs: Sequence[Job], defaults: Mapping[str, Any]) -> None:
     for key in ("hosts", "slurm"):
         for name in sorted(settings[key].keys() - defaults[key].keys()):
             raise unknown("setting", f"{key}.{name}", [f"{key}.{valid}" for valid in defaults[key]])
-    require(
-        isinstance(settings["dry_run"], bool), f"dry_run must be true or false, not {settings['dry_run']!r}."
-    )
+    require(isinstance(settings["dry_run"], bool), f"dry_run must be true or false, not {settings['dry_run']!r}.")
     for key in ("out", "store"):
         require(isinstance(settings[key], str | int | None), f"{key} must be a path, not {settings[key]!r}.")
 
@@ -122,25 +119,21 @@ def _sweeps(sweeps: Sequence["Planned"], name: str, title: str, command: str) ->
     from jaxsweep.report import folder, page
 
     names = [sweep.experiment.name for sweep in sweeps]
-    names = [
-        f"{each}_{names[:i].count(each) + 1}" if names.count(each) > 1 else each
-        for i, each in enumerate(names)
-    ]
+    names = [f"{each}_{names[:i].count(each) + 1}" if names.count(each) > 1 else each for i, each in enumerate(names)]
     summaries: dict[str, Any] = dict.fromkeys(names)
     root, outs = Path(), [Path()] * len(sweeps)
     if not settings["dry_run"]:
         root = Path(hosts.decide(lambda: str(_folder(settings["out"], name))))
         outs = [root / each for each in names] if len(sweeps) > 1 else [root]
-        hosts.decide(lambda: [folder.claim(out) for out in outs])
+        for out in outs:
+            hosts.decide(functools.partial(folder.claim, out))
 
     def index() -> None:
         if len(sweeps) > 1 and hosts.leads():
             folder.write(root, {"index.html": page.index(title, summaries)})
 
     status = 0
-    for each, sweep, scale, runs, dataset, out in zip(
-        names, sweeps, scales, grids, datasets, outs, strict=True
-    ):
+    for each, sweep, scale, runs, dataset, out in zip(names, sweeps, scales, grids, datasets, outs, strict=True):
         experiment, own = sweep.experiment, sweep.settings
         options = {"store": own["store"] and str(own["store"]), "memory": machine.memory(own)}
         options |= {"devices": own["devices"], "chunk_size": own["chunk_size"]}
@@ -156,9 +149,7 @@ def _sweeps(sweeps: Sequence["Planned"], name: str, title: str, command: str) ->
             continue
         index()
         config = {
-            "experiment": {
-                k: v for k, v in vars(experiment).items() if k in experiment.__dataclass_fields__ and v
-            }
+            "experiment": {k: v for k, v in vars(experiment).items() if k in experiment.__dataclass_fields__ and v}
         }
         config |= own | {"scale": scale, "overrides": sweep.overrides}
         results = experiment.run(

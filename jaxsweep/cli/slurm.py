@@ -49,9 +49,7 @@ def submit(slurm: Mapping[str, Any], arguments: Sequence[str], out: Path) -> Non
     try:
         import submitit
     except ImportError as error:
-        raise ConfigError(
-            'submitit is not installed. Install the `slurm` extra: pip install ".[slurm]".'
-        ) from error
+        raise ConfigError('submitit is not installed. Install the `slurm` extra: pip install ".[slurm]".') from error
     for key, least in {"gpus": 0, "cpus": 1, "nodes": 1}.items():
         valid = slurm[key] is None or (isinstance(slurm[key], int) and slurm[key] >= least)
         require(valid, f"slurm.{key} must be a whole number from {least} up, not {slurm[key]!r}.")

@@ -23,7 +23,7 @@ def experiments(composer: Composer) -> None:
     for name in composer.options("experiment"):
         title = ""
         with contextlib.suppress(ConfigError):  # A broken file gives its error when it is run.
-            title = composer.title(name)
+            title = composer.file(f"experiment/{name}").get("title", "")
         print(f"  {name:<18} {title}")
 
 
@@ -52,9 +52,7 @@ def dry_run(runs: "Runs", programs: "pd.DataFrame") -> None:
 
 def closing(results: "Results", summary: Mapping[str, Any], out: Path, seconds: float) -> None:
     counts = ", ".join(f"{count:,} {status}" for status, count in results.counts().items())
-    print(
-        f"{counts}. Computed {results.computed:,} in {results.seconds['total']:.1f} s; reported in {seconds:.1f} s."
-    )
+    print(f"{counts}. Computed {results.computed:,} in {results.seconds['total']:.1f} s; reported in {seconds:.1f} s.")
     findings(summary, out)
 
 

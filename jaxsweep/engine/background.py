@@ -2,6 +2,8 @@
 
 import concurrent.futures
 import contextlib
+import functools
+import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -11,6 +13,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _received: list[int] = []
+# Threads are used again, the latest first, because each one keeps some of the memory that it has freed.
+_idle: list[queue.SimpleQueue] = []
 
 
 class Stopped(KeyboardInterrupt):
@@ -24,15 +28,24 @@ class Stopped(KeyboardInterrupt):
 def start(function: Callable[[], T]) -> Future[T]:
     """Runs `function` on a daemon thread, which, unlike an executor's, never delays the exit."""
     future: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        threading.Thread(target=_serve, args=(inbox := queue.SimpleQueue(),), daemon=True).start()
+    inbox.put((function, future))
     return future
+
+
+def _serve(inbox: queue.SimpleQueue) -> None:
+    while True:
+        function, future = inbox.get()
+        try:
+            answer = functools.partial(future.set_result, function())
+        except BaseException as error:
+            answer = functools.partial(future.set_exception, error)
+        _idle.append(inbox)
+        answer()
+        del function, future, answer
 
 
 def wait(future: Future[T]) -> T:

@@ -69,9 +69,7 @@ def memory_budget(device: Any, memory: int | float | str | None) -> int:
         match = re.fullmatch(r"([\d.]+(?:e\+?\d+)?)\s*([kmgt]?)(i?)b?", str(memory).strip().lower())
         with contextlib.suppress(ValueError):
             if match and float(match[1]) > 0:
-                return int(
-                    float(match[1]) * (1024 ** "_kmgt".find(match[2]) if match[3] else _UNITS[match[2]])
-                )
+                return int(float(match[1]) * (1024 ** "_kmgt".find(match[2]) if match[3] else _UNITS[match[2]]))
         raise ConfigError(f"memory must be a number of bytes or a size such as '4GB', not {memory!r}.")
     if device.platform != "cpu":
         stats = device.memory_stats()

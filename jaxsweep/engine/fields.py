@@ -10,7 +10,6 @@ import pkgutil
 import re
 import types
 import typing
-from collections.abc import Hashable
 from typing import Any, Literal
 
 import jax
@@ -153,7 +152,7 @@ def resolve(path: str, name: str) -> Any:
         raise ConfigError(f"{name}: cannot import '{path}': {error}.") from error
 
 
-def key_of(value: Any) -> Hashable:
+def key_of(value: Any) -> tuple[Any, Any]:
     """Equal for values that make the same run."""
     if isinstance(value, np.ndarray):
         return value.shape, value.tobytes()

@@ -187,9 +187,7 @@ def _factors(block: Block, levels: dict[str, _Levels], schema: Schema) -> list[d
     factors = [{name: levels[name].codes(axis)} for name, axis in grid.items() if name not in random]
     for name, level in levels.items():
         if name not in grid:
-            require(
-                level.field.default is not REQUIRED, f"{name} has no default. Give it a value in the grid."
-            )
+            require(level.field.default is not REQUIRED, f"{name} has no default. Give it a value in the grid.")
             factors.append({name: level.number([level.field.coerce(level.field.default)])})
     if random:
         samples = block.samples or 0

@@ -35,9 +35,7 @@ class Group:
 
     def take(self, index: np.ndarray | slice) -> "Group":
         inputs = Inputs(self.inputs.seed[index], {name: v[index] for name, v in self.inputs.values.items()})
-        return dataclasses.replace(
-            self, rows=self.rows[index], identities=self.identities[index], inputs=inputs
-        )
+        return dataclasses.replace(self, rows=self.rows[index], identities=self.identities[index], inputs=inputs)
 
 
 def group(runs: Runs) -> list[Group]:

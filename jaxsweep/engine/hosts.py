@@ -44,9 +44,7 @@ def broadcast(content: bytes) -> bytes:
         size = int(multihost_utils.broadcast_one_to_all(np.uint32(len(content))))
         # Rounding up keeps the number of shapes, and so of compilations, small.
         padded = (content if leads() else b"").ljust(max(256, 1 << size.bit_length()))
-        return np.asarray(multihost_utils.broadcast_one_to_all(np.frombuffer(padded, np.uint32))).tobytes()[
-            :size
-        ]
+        return np.asarray(multihost_utils.broadcast_one_to_all(np.frombuffer(padded, np.uint32))).tobytes()[:size]
 
     return _together(exchange)
 
@@ -76,13 +74,13 @@ def require_same(value: str) -> None:
             raise ConfigError("The hosts have different code, data or grids. Run the same sweep on each.")
 
 
-def gather(tree: T) -> T:
+def gather(tree: Any) -> Any:
     """Sharded arrays as whole NumPy arrays, on every process."""
     if all(leaf.is_fully_addressable for leaf in jax.tree.leaves(tree)):
         return jax.device_get(tree)
-    x64 = jax.config.jax_enable_x64
+    x64 = jax.enable_x64.value
 
-    def exchange() -> T:
+    def exchange() -> Any:
         with jax.enable_x64(x64):
             return multihost_utils.process_allgather(tree, tiled=True)
 

@@ -23,9 +23,7 @@ def _paths(tree: Any) -> dict[TreePath, Any]:
 def _sort(returned: Mapping[str, Any], batch_axes: int) -> tuple[dict[str, Any], Arrays]:
     """Scalars are columns and the rest is stored. A tree of scalars alone is both."""
     leaves = _paths(returned)
-    with_arrays = {
-        path[0] for path, leaf in leaves.items() if leaf.ndim > batch_axes or leaf.dtype.kind == "c"
-    }
+    with_arrays = {path[0] for path, leaf in leaves.items() if leaf.ndim > batch_axes or leaf.dtype.kind == "c"}
     columns = {".".join(map(str, path)): leaf for path, leaf in leaves.items() if path[0] not in with_arrays}
     return columns, {path: leaf for path, leaf in leaves.items() if len(path) > 1 or path[0] in with_arrays}
 
@@ -35,8 +33,7 @@ def check_names(schema: Schema, returned: Mapping[str, Any]) -> list[str]:
     columns, _ = _sort(returned, batch_axes=0)
     for name in {*columns, *map(str, returned)}:
         require(
-            not (name in columns and (name in schema.fields or name in RESERVED))
-            and not name.startswith("_"),
+            not (name in columns and (name in schema.fields or name in RESERVED)) and not name.startswith("_"),
             f"{schema.name} returns '{name}', a name that the table already uses. Rename that result.",
         )
     return list(columns)

@@ -24,7 +24,7 @@ class Program:
         began = time.perf_counter()
         self.lanes, self.devices, self.width = lanes, list(devices), lanes * len(devices)
         self.mesh = Mesh(np.array(devices), ("run",))
-        self._x64 = jax.config.jax_enable_x64
+        self._x64 = jax.enable_x64.value
         self._ready_at = began
         self._began = began
         on_cpu = devices[0].platform == "cpu"
@@ -34,25 +34,19 @@ class Program:
             for function, arguments, safe in stages
         }
 
-    def _compile(
-        self, function: Callable[..., Any], arguments: tuple[Any, ...], in_turn: bool
-    ) -> Future[Any]:
+    def _compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], in_turn: bool) -> Future[Any]:
         specs = _SPECS[: len(arguments)]
 
         def one_by_one(*given: Any) -> Any:
             def lane(own: list[Any]) -> Any:
-                return function(
-                    *(o if spec == EACH else g for o, g, spec in zip(own, given, specs, strict=True))
-                )
+                return function(*(o if spec == EACH else g for o, g, spec in zip(own, given, specs, strict=True)))
 
             stacked = [tree if spec == EACH else None for tree, spec in zip(given, specs, strict=True)]
             return jax.lax.map(lane, stacked)
 
         def shape(tree: Any, spec: PartitionSpec) -> Any:
             batch, sharding = (self.width,) * (spec == EACH), NamedSharding(self.mesh, spec)
-            return jax.tree.map(
-                lambda a: jax.ShapeDtypeStruct(batch + a.shape, a.dtype, sharding=sharding), tree
-            )
+            return jax.tree.map(lambda a: jax.ShapeDtypeStruct(batch + a.shape, a.dtype, sharding=sharding), tree)
 
         axes = tuple(0 if spec == EACH else None for spec in specs)
         # One lane needs no vmap, and XLA has faster kernels for plain convolutions than for batched ones.

@@ -44,9 +44,7 @@ class Progress:
                 rich.progress.BarColumn(),
                 rich.progress.TextColumn("{task.description}", markup=False),
             )
-            self._bar = rich.progress.Progress(
-                *columns, console=self._console, transient=True, auto_refresh=False
-            )
+            self._bar = rich.progress.Progress(*columns, console=self._console, transient=True, auto_refresh=False)
             self._bar.add_task(text, total=self._work)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=self._work_done, description=text, refresh=True)

@@ -13,9 +13,7 @@ from jaxsweep.engine.program import Program
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    versions = {
-        name: importlib.metadata.version(name) for name in ("jaxsweep", "jax", "jaxlib", "flax", "optax")
-    }
+    versions = {name: importlib.metadata.version(name) for name in ("jaxsweep", "jax", "jaxlib", "flax", "optax")}
     return {"python": platform.python_version()} | versions
 
 
@@ -26,10 +24,13 @@ def _processor() -> str:
     return platform.machine()
 
 
+def device_name(device: Any) -> str:
+    return f"{_processor()} (CPU)" if device.platform == "cpu" else device.device_kind
+
+
 def provenance(program: Program, precision: str) -> dict[str, Any]:
-    device = program.devices[0]
     return _versions() | {
-        "device": f"{_processor()} (CPU)" if device.platform == "cpu" else device.device_kind,
+        "device": device_name(program.devices[0]),
         "devices": len(program.devices),
         "precision": precision,
         "chunk_width": program.width,

@@ -81,11 +81,9 @@ class Run:
         stepped, metrics = jax.tree.leaves(returned[0]), returned[1]
         leaves, tree = jax.tree.flatten(state)
         require(len(leaves) == len(stepped), "`step` must return a state with the structure of `init`'s.")
+        pairs = zip(leaves, stepped, strict=True)
         # A Python 0 in the first state takes the type that `step` gives it, as it would in a plain loop.
-        state = tree.unflatten(
-            jnp.asarray(leaf, like.dtype) if jax.typeof(leaf).weak_type else leaf
-            for leaf, like in zip(leaves, stepped, strict=True)
-        )
+        state = jax.tree.unflatten(tree, [jnp.asarray(a, b.dtype) if jax.typeof(a).weak_type else a for a, b in pairs])
         curves = {name: jnp.full(len(self._curve_steps), jnp.nan, float) for name in metrics}
         best = None
         if task.keep_best is not None:
@@ -98,9 +96,9 @@ class Run:
         task, given = self._task(inputs), iter(own)
         leaves, tree = jax.tree.flatten(self._data(inputs, shared))
         varies = zip(leaves, self._own(inputs, shared), strict=True)
-        data = tree.unflatten(_typed(next(given), leaf) if differs else leaf for leaf, differs in varies)
+        data = jax.tree.unflatten(tree, [_typed(next(given), leaf) if differs else leaf for leaf, differs in varies])
         like, tree = jax.tree.flatten(self._first_carry(task, streams(inputs.seed), data))
-        return task, data, tree.unflatten(map(_typed, carry, like))
+        return task, data, jax.tree.unflatten(tree, map(_typed, carry, like))
 
     def start(self, inputs: Inputs, shared: Any) -> tuple[Leaves, Leaves]:
         """The run's own data, and its first carry."""
@@ -118,7 +116,7 @@ class Run:
 
         def step(index: jax.Array, carry: Carry) -> Carry:
             state, metrics = _checked_step(task, jax.random.fold_in(key, index), carry.state, data)
-            state = tree.unflatten(jax.tree.leaves(state))
+            state = jax.tree.unflatten(tree, jax.tree.leaves(state))
             taken = index + 1
             if small or not metrics:
                 finite = _finite(state)
@@ -153,17 +151,13 @@ class Run:
         else:
             task, data = self._task(inputs), self._data(inputs, shared)
             state = task.init(keys[1], data)
-        results = task.evaluate(
-            jax.random.key(inputs.seed) if self.schema.is_function else keys[3], state, data
-        )
+        results = task.evaluate(jax.random.key(inputs.seed) if self.schema.is_function else keys[3], state, data)
         require(results is not None, f"{self.schema.name} returned nothing. Return a dict of results.")
         if hasattr(results, "_asdict"):
             results = results._asdict()
         named = dict(results) if isinstance(results, Mapping) else {"value": results}
         if curves:
-            require(
-                "curves" not in named, "`evaluate` cannot return 'curves': the metrics of `step` go there."
-            )
+            require("curves" not in named, "`evaluate` cannot return 'curves': the metrics of `step` go there.")
             named["curves"] = {**curves, "step": self._curve_steps.astype(np.int32)}
         return jax.tree.map(_untyped, named), columns
 
@@ -178,9 +172,7 @@ def _checked_step(task: Task, key: jax.Array, state: Any, data: Any) -> tuple[An
         "`step` must return (state, metrics), where metrics is a dict of scalars.",
     )
     for name, value in returned[1].items():
-        require(
-            jnp.ndim(value) == 0, f"`step` returned '{name}' with shape {jnp.shape(value)}, not a scalar."
-        )
+        require(jnp.ndim(value) == 0, f"`step` returned '{name}' with shape {jnp.shape(value)}, not a scalar.")
         require(name != "step", "A metric of `step` cannot be called 'step'.")
     return returned[0], dict(returned[1])
 

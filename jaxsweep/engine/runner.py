@@ -5,7 +5,7 @@ import functools
 import io
 import time
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ class Resources:
     chunk_size: int | None
     shared: Any
     placed: dict[int, Any] = dataclasses.field(default_factory=dict)
-    seconds: Counter[str] = dataclasses.field(default_factory=Counter)
+    seconds: dict[str, float] = dataclasses.field(default_factory=lambda: defaultdict(float))
 
     @property
     def on_cpu(self) -> bool:
@@ -158,9 +158,7 @@ class Runner:
         self._job, self._progress, self._left = job, progress, job.runs
         pruned_step = job.until if job.until < self.traced.run.steps else None
         self._writer = Writer(self.folder(job.until), self.traced.run.schema, pruned_step)
-        self._earlier = (
-            self.folder(job.since).read().set_index("run") if job.since and hosts.leads() else None
-        )
+        self._earlier = self.folder(job.since).read().set_index("run") if job.since and hosts.leads() else None
         try:
             self._compute()
             began = time.perf_counter()
@@ -194,9 +192,7 @@ class Runner:
                         f"One run needs {size(self.needs(program))}, and the device ran out of memory "
                         f"under a budget of {size(self._resources.budget)}. Make the run smaller."
                     ) from error
-                message = (
-                    f"Out of memory with {program.width} runs at once; going on with {self.program.width}."
-                )
+                message = f"Out of memory with {program.width} runs at once; going on with {self.program.width}."
                 warnings.warn(message, SweepWarning, stacklevel=2)
 
     def _remember(self, key: str, program: Program) -> None:
@@ -229,10 +225,9 @@ class Runner:
         """Seconds for each run. A task is timed on a few steps; a function on chunks that are kept."""
         steps = self._job.until - self._job.since
         if not steps:
-            rates, began = [], time.perf_counter()
-            while len(self._left) and hosts.decide(
-                lambda: not rates or time.perf_counter() - began < _TRIAL_SECONDS
-            ):
+            rates: list[float] = []
+            began = time.perf_counter()
+            while len(self._left) and hosts.decide(lambda: not rates or time.perf_counter() - began < _TRIAL_SECONDS):
                 count, chunk_began = len(self._left), time.perf_counter()
                 self._next_chunk(program)
                 rates.append((time.perf_counter() - chunk_began) / (count - len(self._left)))
@@ -242,10 +237,10 @@ class Runner:
             program.spread(self._left.take(slice(program.width)).inputs),
             self._resources.shared_for(program),
         )
-        started = program("start", *arguments)
+        own, carry = program("start", *arguments)
         length = 1
         while True:
-            seconds = self._advance(program, arguments, *started, 0, length)[1]
+            seconds = self._advance(program, arguments, own, carry, 0, length)[1]
             if length == steps or hosts.decide(functools.partial(float, seconds)) > _TRIAL_SECONDS / 3:
                 break
             length = min(steps, 4 * length)
@@ -256,9 +251,7 @@ class Runner:
         self, program: Program, arguments: tuple[Any, Any], own: Any, carry: Any, first: int, last: int
     ) -> tuple[Any, float]:
         began = time.perf_counter()
-        carry = program(
-            "advance", *arguments, own, carry, program.replicate(np.array([first, last], np.int32))
-        )
+        carry = program("advance", *arguments, own, carry, program.replicate(np.array([first, last], np.int32)))
         seconds = time.perf_counter() - began
         self._seconds_per_step[program.lanes] = seconds / (last - first)
         return carry, seconds
@@ -308,7 +301,8 @@ class Runner:
 
     def _saved(self, identities: list[str], like: list[jax.Array]) -> tuple[int, list[np.ndarray]]:
         """Where a chunk goes on from: its checkpoint, the end of the job before, or the start."""
-        step, saved = self._job.since, []
+        step = self._job.since
+        saved: list[np.ndarray] = []
         if hosts.leads():
             if checkpoint := self._writer.folder.checkpoint(identities):
                 step, saved = checkpoint

@@ -42,9 +42,7 @@ class _Node:
         return callable(check) and check is not Task.check
 
     def has_checks(self) -> bool:
-        return self._has_check() or any(
-            c.has_checks() for c in self.children.values() if isinstance(c, _Node)
-        )
+        return self._has_check() or any(c.has_checks() for c in self.children.values() if isinstance(c, _Node))
 
 
 class Schema:
@@ -133,10 +131,6 @@ def _child(name: str, hint: Any, default: Any, namespace: dict[str, Any]) -> Fie
     nested = hint if default is REQUIRED else default
     # A callable dataclass, such as a Flax module, is one value and not a group of fields.
     is_class = isinstance(nested, type)
-    if (
-        dataclasses.is_dataclass(nested)
-        and is_class == (default is REQUIRED)
-        and "__call__" not in dir(nested)
-    ):
+    if dataclasses.is_dataclass(nested) and is_class == (default is REQUIRED) and "__call__" not in dir(nested):
         return _dataclass(nested, f"{name}.")
     return Field.annotated(name, hint, default)

@@ -43,9 +43,7 @@ class Session:
             chunk_size is None or (isinstance(chunk_size, int) and chunk_size > 0),
             f"chunk_size must be a whole number of at least 1, not {chunk_size!r}.",
         )
-        require(
-            data is None or schema.takes_data, f"To receive `data`, {schema.name} needs a `data` parameter."
-        )
+        require(data is None or schema.takes_data, f"To receive `data`, {schema.name} needs a `data` parameter.")
         device_choice.use_every_core()
         device_choice.cache_compilations()
         chosen = device_choice.choose(devices, schema.float64)
@@ -64,7 +62,7 @@ class Session:
     def _configured(self) -> Iterator[None]:
         # Constants made while tracing must not land on a device that the user left out.
         with (
-            jax.enable_x64(self.schema.float64 or jax.config.jax_enable_x64),
+            jax.enable_x64(self.schema.float64 or jax.enable_x64.value),
             jax.default_device(self._local),
         ):
             yield

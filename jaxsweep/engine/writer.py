@@ -56,7 +56,7 @@ class Writer:
         rows, arrays = tabulate(self._schema, identities, finished, self._pruned_step)
         rows["_seconds"] = seconds
         self.folder.add(rows, arrays | {(STATE, i): leaf for i, leaf in enumerate(carry)}, provenance)
-        self.folder.drop_checkpoints([chunk for chunk, _ in chunks])
+        self.folder.drop_checkpoints([chunk.tolist() for chunk, _ in chunks])
 
     def flush(self) -> None:
         if self._chunks:
@@ -65,9 +65,8 @@ class Writer:
             self._submit(lambda: self._write(chunks, provenance))
 
     def checkpoint_due(self) -> bool:
-        return time.perf_counter() - self._written_at > np.clip(
-            20 * self._checkpoint_cost, *_CHECKPOINT_SECONDS
-        )
+        interval = float(np.clip(20 * self._checkpoint_cost, *_CHECKPOINT_SECONDS))
+        return time.perf_counter() - self._written_at > interval
 
     def checkpoint(self, identities: Sequence[str], step: int, carry: list[jax.Array]) -> None:
         self.flush()
@@ -89,9 +88,7 @@ class Writer:
                 self._write(chunks, self._provenance)
             if running and jax.process_count() == 1:  # Other hosts may be gone, with their part of the state.
                 identities, step, carry = running
-                self.folder.save_checkpoint(
-                    identities, step, [np.asarray(a)[: len(identities)] for a in carry]
-                )
+                self.folder.save_checkpoint(identities, step, [np.asarray(a)[: len(identities)] for a in carry])
 
         if hosts.leads():
             concurrent.futures.wait([background.start(write), *filter(None, [writing])], timeout=1.0)

@@ -59,9 +59,7 @@ def _backward(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Arra
         padding = -x.shape[1] % _TILE
         tiles = jnp.pad(x, ((0, 0), (0, padding))).reshape(len(x), -1, _TILE).swapaxes(0, 1)
         parts = (tiles, jnp.pad(cotangent, (0, padding)).reshape(-1, _TILE))
-        sums = jax.lax.scan(
-            lambda total, part: (total + masked_sums(*part), None), jnp.zeros_like(weights), parts
-        )[0]
+        sums = jax.lax.scan(lambda total, part: (total + masked_sums(*part), None), jnp.zeros_like(weights), parts)[0]
     else:
         sums = masked_sums(x, cotangent)
     return sums * heads, (sums * weights).sum(0), None

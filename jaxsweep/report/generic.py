@@ -44,13 +44,9 @@ def findings(table: pd.DataFrame, axes: Sequence[str], metrics: Sequence[str]) -
     return found
 
 
-def against(
-    table: pd.DataFrame, axes: Sequence[str], drawn: Sequence[str], metrics: Sequence[str]
-) -> list[Figure]:
+def against(table: pd.DataFrame, axes: Sequence[str], drawn: Sequence[str], metrics: Sequence[str]) -> list[Figure]:
     """Each metric against some of a sweep's axes."""
-    usable = {
-        name: table[(table["status"] == "ok") & np.isfinite(table[name].astype(float))] for name in metrics
-    }
+    usable = {name: table[(table["status"] == "ok") & np.isfinite(table[name].astype(float))] for name in metrics}
     return [_against_axes(runs, axes, drawn[:MAX_AXES], name) for name, runs in usable.items() if len(runs)]
 
 
@@ -133,8 +129,7 @@ def _heat_maps(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> Figure:
     figure, drawn = style.panels(len(pairs), size=(4.0, 3.1))
     for panel, pair in zip(drawn, pairs, strict=True):
         keys = [
-            runs[axis].astype(object).fillna("None").astype(str) if runs[axis].hasnans else runs[axis]
-            for axis in pair
+            runs[axis].astype(object).fillna("None").astype(str) if runs[axis].hasnans else runs[axis] for axis in pair
         ]
         means = runs[metric].astype(float).groupby(keys).mean().unstack(0)
         image = style.heat_map(panel, means, norm=LogNorm() if style.spans_decades(means) else None)
@@ -152,7 +147,7 @@ def learning_curves(runs: pd.DataFrame, axes: Sequence[str], curves: Sequence[Ma
     figure, drawn = style.panels(len(names), size=(3.6, 3.4))
     for panel, name in zip(drawn, names, strict=True):
         for number in range(group.max() + 1):
-            rows = np.flatnonzero(group == number)
+            rows = np.flatnonzero(group == number).tolist()
             label = ", ".join(f"{axis}={cell(runs[axis].iloc[rows[0]])}" for axis in by)
             lines = [pd.Series(curves[row][name], curves[row]["step"]) for row in rows if name in curves[row]]
             if lines:
@@ -175,7 +170,5 @@ def learning_curves(runs: pd.DataFrame, axes: Sequence[str], curves: Sequence[Ma
         panel.set(xlabel="step", ylabel=style.plain(name))
     style.legend(figure, columns=len(drawn[:3]) if len(by) > 1 else 2)
     others = [axis for axis in axes if axis not in by]
-    caption = (
-        f"Learning curves of {len(runs):,} run(s): medians with quartiles, or each run if there are few."
-    )
+    caption = f"Learning curves of {len(runs):,} run(s): medians with quartiles, or each run if there are few."
     return Figure("learning_curves", caption + f" Pooled over {', '.join(others)}." * bool(others), figure)

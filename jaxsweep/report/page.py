@@ -35,9 +35,7 @@ def _packed(table: pd.DataFrame) -> tuple[str, int]:
     rows = min(len(table), _EMBEDDED_BYTES // table.shape[1])
     while True:
         columns = [[name, values(column)] for name, column in table.head(rows).items()]
-        text = base64.b64encode(
-            gzip.compress(json.dumps(columns, separators=(",", ":")).encode(), 3, mtime=0)
-        )
+        text = base64.b64encode(gzip.compress(json.dumps(columns, separators=(",", ":")).encode(), 3, mtime=0))
         if len(text) <= _EMBEDDED_BYTES:
             return text.decode(), rows
         rows = int(0.95 * rows * _EMBEDDED_BYTES / len(text))

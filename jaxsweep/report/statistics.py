@@ -87,6 +87,11 @@ def group_numbers(table: pd.DataFrame, by: Sequence[str]) -> np.ndarray:
     return table.groupby(list(by), sort=False, dropna=False).ngroup().to_numpy()
 
 
+def beside(fields: pd.DataFrame, computed: pd.DataFrame) -> pd.DataFrame:
+    """Joins computed columns to a user's fields. A field that has the name of one is renamed."""
+    return fields.rename(columns={name: f"{name} (field)" for name in computed}).join(computed)
+
+
 def _by_seed(table: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[pd.DataFrame, pd.Series]:
     """A row for each group with its counts, and the metric's mean in each group and seed."""
     group = group_numbers(table, by)
@@ -96,7 +101,7 @@ def _by_seed(table: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[pd.Da
     groups = table[list(by)].iloc[np.unique(group, return_index=True)[1]].reset_index(drop=True)
     counted = {"seeds": means.index.get_level_values(0), "runs": group[usable], "excluded": group[~usable]}
     counts = {name: np.bincount(np.asarray(x, int), minlength=len(groups)) for name, x in counted.items()}
-    return groups.join(pd.DataFrame(counts), lsuffix=" (field)"), means
+    return beside(groups, pd.DataFrame(counts)), means
 
 
 def summarize(
@@ -111,7 +116,7 @@ def summarize(
         samples = means.to_numpy()[np.repeat(seeds, seeds) == count].reshape(-1, count)
         columns = [end for name in statistics for end in _bootstrap([samples], STATISTICS[name])]
         found[seeds == count] = np.stack(columns, axis=1)
-    return groups.join(pd.DataFrame(found, columns=names), lsuffix=" (field)")
+    return beside(groups, pd.DataFrame(found, columns=names))
 
 
 def rank(table: pd.DataFrame, by: Sequence[str], metric: str, maximize: bool = False) -> pd.DataFrame:
@@ -128,4 +133,4 @@ def rank(table: pd.DataFrame, by: Sequence[str], metric: str, maximize: bool = F
     spread["score"] = spread["mean"] + sign * spread["sem"].fillna(0)
     spread["eligible"] = complete & (groups["seeds"] == groups["seeds"][complete].max())
     order = np.lexsort((sign * spread["score"], ~spread["eligible"]))
-    return groups.join(spread, lsuffix=" (field)").iloc[order]
+    return beside(groups, spread).iloc[order]

@@ -15,6 +15,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from jaxsweep.report.statistics import summarize
 from jaxsweep.report.tables import cell
@@ -25,7 +26,7 @@ GREY = "#555555"
 SEQUENTIAL, DIVERGING = "cividis", "PuOr"
 FEW_SEEDS = 5
 _SETTINGS: Any = {
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
@@ -67,9 +68,7 @@ def panels(count: int = 1, columns: int = 3, size: tuple[float, float] = (3.3, 2
 def legend(figure: Figure, columns: int = 4, title: str | None = None) -> None:
     """One legend under the figure, where it covers nothing."""
     entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if entries:
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, title=title)
@@ -112,9 +111,7 @@ def over_seeds(
     colour, many = COLOURS[series % len(COLOURS)], (summary["seeds"] >= FEW_SEEDS).to_numpy()
     line = {"marker": MARKERS[series % len(MARKERS)], "linestyle": "-" if join else "none"}
     axes.plot(place[order], summary["mean"].to_numpy()[order], color=colour, label=label, **line)  # type: ignore[arg-type]
-    axes.vlines(
-        place[many], summary["mean_low"][many], summary["mean_high"][many], color=colour, linewidth=1.2
-    )
+    axes.vlines(place[many], summary["mean_low"][many], summary["mean_high"][many], color=colour, linewidth=1.2)
     few = runs[runs[x].isin(place[~many]) & (runs["status"] == "ok")]
     points = few[y].astype(float).groupby([few[x], few["seed"]]).mean()
     axes.scatter(points.index.get_level_values(0), points, s=9, color=colour, alpha=0.45, linewidths=0)

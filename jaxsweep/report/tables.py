@@ -28,7 +28,7 @@ def cell(value: Any) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+        return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e7 else f"{value:.4g}"
     return str(value)
 
 
@@ -52,8 +52,7 @@ def to_csv(frame: pd.DataFrame) -> bytes:
 def to_latex(frame: pd.DataFrame) -> bytes:
     """A `tabular` for the booktabs package."""
     header, *rows = (
-        " & ".join(text.translate(_LATEX) for text in row) + r" \\"
-        for row in [map(str, frame), *cells(frame)]
+        " & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in [map(str, frame), *cells(frame)]
     )
     columns = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in frame.dtypes)
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]

@@ -45,9 +45,7 @@ def remove(store: str | Path, name: str, version: int | None = None) -> int:
     others = [path for path in files.listed(root, "sweeps/*/*.parquet") if path not in removed]
     for path in others:
         if not files.intact(path):
-            raise StoreError(
-                f"Nothing was removed: {path} is damaged, so the runs that it needs are unknown."
-            )
+            raise StoreError(f"Nothing was removed: {path} is damaged, so the runs that it needs are unknown.")
     needed = _runs_by_program(others)
     doomed = list(removed)
     for program, runs in _runs_by_program(list(filter(files.intact, removed))).items():

@@ -21,9 +21,7 @@ class ProgramFolder:
 
     def add(self, rows: pd.DataFrame, outputs: arrays.Arrays, provenance: dict[str, Any]) -> None:
         """Stores finished runs. They exist from the moment that the Parquet file has its name."""
-        stacked = (
-            files.write_checked(self.path, arrays.to_bytes(outputs), ".safetensors") if outputs else None
-        )
+        stacked = files.write_checked(self.path, arrays.to_bytes(outputs), ".safetensors") if outputs else None
         about = {"arrays": stacked and stacked.name, "provenance": provenance}
         files.write_checked(self.path, files.to_parquet(rows, about), ".parquet", f"{time.time_ns()}-")
 

@@ -38,9 +38,7 @@ def to_files(rows: pd.DataFrame, about: dict[str, Any]) -> dict[str, bytes]:
     contents = {}
     rows = rows.assign(_arrays="", _row=0)
     for parts in alike.values():
-        content = arrays.to_bytes(
-            {path: np.concatenate([found[path] for _, found in parts]) for path in parts[0][1]}
-        )
+        content = arrays.to_bytes({path: np.concatenate([found[path] for _, found in parts]) for path in parts[0][1]})
         index = np.concatenate([index for index, _ in parts])
         name = f"{files.digest(content)}.safetensors"
         rows.loc[index, "_arrays"], rows.loc[index, "_row"] = name, np.arange(len(index))
@@ -54,9 +52,7 @@ def read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
         rows, about = files.read_frame(folder / _ROWS), files.read_about(folder / _ROWS)
     except (OSError, ValueError, KeyError) as error:
         raise StoreError(damaged) from error
-    paths = {
-        name: (folder / "data" / Path(name).name).absolute() for name in rows["_arrays"].unique() if name
-    }
+    paths = {name: (folder / "data" / Path(name).name).absolute() for name in rows["_arrays"].unique() if name}
     if not all(path.is_file() and files.file_digest(path) == path.stem for path in paths.values()):
         raise StoreError(damaged)
     return rows.assign(_arrays=rows["_arrays"].map(lambda name: str(paths.get(name, "")))), about

@@ -61,9 +61,7 @@ def record(store: Path, name: str, plan: pd.DataFrame, about: dict[str, Any]) ->
 
 
 def names(store: Path) -> list[str]:
-    return sorted(
-        {urllib.parse.unquote(path.parent.name) for path in files.listed(store, "sweeps/*/*.parquet")}
-    )
+    return sorted({urllib.parse.unquote(path.parent.name) for path in files.listed(store, "sweeps/*/*.parquet")})
 
 
 def versions(store: Path, name: str) -> list[Version]:

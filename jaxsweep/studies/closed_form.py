@@ -25,9 +25,7 @@ def closed_form(function: F) -> F:
             if traced((arguments, named)):
                 return function(*arguments, **named)
             as_arrays = functools.partial(np.asarray, dtype=np.float64)
-            arguments, named = jax.tree.map(
-                as_arrays, (arguments, named), is_leaf=lambda x: isinstance(x, list)
-            )
+            arguments, named = jax.tree.map(as_arrays, (arguments, named), is_leaf=lambda x: isinstance(x, list))
             with (
                 jax.ensure_compile_time_eval(),
                 jax.enable_x64(),

@@ -26,9 +26,7 @@ def test_a_summary_resamples_seeds(results):
 
 def test_arrays_follow_their_rows(results):
     picked = results.where(points=2, seed=5, slope=2)
-    np.testing.assert_allclose(
-        picked.arrays()["draws"], jax.random.normal(jax.random.key(5), (2,)), rtol=1e-6
-    )
+    np.testing.assert_allclose(picked.arrays()["draws"], jax.random.normal(jax.random.key(5), (2,)), rtol=1e-6)
     assert [len(draws) for draws in results.each("draws")] == results.table["points"].tolist()
 
 

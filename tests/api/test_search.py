@@ -62,8 +62,5 @@ def test_an_impossible_search_is_refused(task, search, message):
 )
 def test_searches_run_from_the_command_line(options, finished):
     write_experiment("descent", "task: helpers.Descent")
-    assert (
-        command(f"--config-dir configs +experiment=descent lr={{log_uniform:[1e-3,0.1]}} out=out {options}")
-        == 0
-    )
+    assert command(f"--config-dir configs +experiment=descent lr={{log_uniform:[1e-3,0.1]}} out=out {options}") == 0
     assert (pd.read_csv("out/runs.csv")["status"] == "ok").sum() == finished

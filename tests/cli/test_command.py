@@ -32,9 +32,7 @@ def runs(folder="out"):
 
 def test_a_run_writes_a_dated_folder_and_says_its_scale(capsys):
     assert command(OWN) == 0
-    assert capsys.readouterr().out.startswith(
-        "own. Laptop scale: fewer points. For full size, add scale=paper."
-    )
+    assert capsys.readouterr().out.startswith("own. Laptop scale: fewer points. For full size, add scale=paper.")
     written = {path.name for path in Path("outputs/own/latest").iterdir()}
     assert {"runs.csv", "summary.json", "report.html", "figures", "config.yaml"} <= written
     assert runs("outputs/own/latest")["points"].tolist() == [2] * 6
@@ -128,15 +126,11 @@ def test_an_error_has_no_traceback():
 
 
 def test_the_list_of_experiments_needs_no_jax():
-    output = python(
-        "import sys; from jaxsweep.cli.main import dispatch; dispatch([]); assert 'jax' not in sys.modules"
-    )
+    output = python("import sys; from jaxsweep.cli.main import dispatch; dispatch([]); assert 'jax' not in sys.modules")
     assert "linear_gaussian" in output and "logged_data" in output
 
 
-@pytest.mark.parametrize(
-    "flags, shown", [("--help", "dry_run=true"), (f"{OWN} slope=3 --cfg job", "slope: 3")]
-)
+@pytest.mark.parametrize("flags, shown", [("--help", "dry_run=true"), (f"{OWN} slope=3 --cfg job", "slope: 3")])
 def test_hydras_own_flags_work(flags, shown):
     assert shown in finish(start("-m", "jaxsweep", *flags.split()))
 

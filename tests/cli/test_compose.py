@@ -34,16 +34,12 @@ def test_a_multirun_has_the_configs_of_hydras_own_sweeper(line):
     with Composer("configs") as composer:
         ours = list(spelled_out(composer.jobs(line.split(), multirun=True)))
         parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-        (batch,) = BasicSweeper.split_arguments(
-            parser.parse_overrides(list(map(composer.forced, line.split()))), None
-        )
+        (batch,) = BasicSweeper.split_arguments(parser.parse_overrides(list(map(composer.forced, line.split()))), None)
         theirs = [resolved(hydra.compose("config", overrides)) for overrides in batch]
     assert len(ours) == len(theirs) > 1 and all(config in ours for config in theirs)
 
 
 def test_a_large_multirun_is_composed_once():
     with Composer() as composer:
-        (job,) = composer.jobs(
-            ["+experiment=linear_gaussian", "system.c=range(0,55)", "train.lr=range(1,50)"], True
-        )
+        (job,) = composer.jobs(["+experiment=linear_gaussian", "system.c=range(0,55)", "train.lr=range(1,50)"], True)
     assert [len(axis) for axis in job.fields.values()] == [55, 49]

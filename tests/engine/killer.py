@@ -67,7 +67,5 @@ for store in stores:
     results = jaxsweep.load(store)
     pd.testing.assert_frame_equal(results.table, whole.table, check_exact=True)
     pd.testing.assert_frame_equal(results.curves(), whole.curves(), check_exact=True)
-    assert (
-        sum(len(pd.read_parquet(path)) for path in Path(store).glob("runs/*/*.parquet")) == len(whole) == 60
-    )
+    assert sum(len(pd.read_parquet(path)) for path in Path(store).glob("runs/*/*.parquet")) == len(whole) == 60
 print(f"{kills} kills, {len(list(Path().glob('killed_*/**/.*.partial')))} torn files")

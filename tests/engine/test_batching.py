@@ -72,9 +72,7 @@ def test_only_what_changes_a_program_splits_it():
     batched = {"w": [[1, 2], [3, 4]], "rate": [1, 2], "mode": ["a", "b"]}
     assert jaxsweep.preview(run, batched)["runs"].tolist() == [8]
     table = jaxsweep.sweep(run, batched | {"colour": ["RED", "BLUE"], "cut": 100.5}).table
-    assert table["y"].tolist() == [
-        r * w * m + c + 100 for w in (3, 7) for r in (1, 2) for m in (1, 10) for c in (1, 2)
-    ]
+    assert table["y"].tolist() == [r * w * m + c + 100 for w in (3, 7) for r in (1, 2) for m in (1, 10) for c in (1, 2)]
     assert len(jaxsweep.preview(run, {"w": [[1], [1, 2]], "cut": [1, 2]})) == 4
 
 
@@ -93,9 +91,7 @@ def test_shared_data_is_not_copied_for_each_run():
             return {"total": total}
 
     data = np.full(1_000_000, 0.5, np.float32)
-    assert (
-        jaxsweep.preview(Reader, seeds=64, data=data, devices=1, chunk_size=64)["memory"][0] < 2 * data.nbytes
-    )
+    assert jaxsweep.preview(Reader, seeds=64, data=data, devices=1, chunk_size=64)["memory"][0] < 2 * data.nbytes
     assert jaxsweep.sweep(Reader, data=data).table["total"][0] == 1
 
 

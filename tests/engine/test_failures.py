@@ -47,9 +47,7 @@ def test_untraceable_code_gets_the_field_and_the_remedy():
     def run(key, lr: float = 0.1, dropout: float = 0.5):
         return {"y": lr if dropout > 0 else -lr}
 
-    with pytest.raises(
-        jaxsweep.ConfigError, match=r"value of dropout, .* `dropout: jaxsweep.Static\[float\]`"
-    ):
+    with pytest.raises(jaxsweep.ConfigError, match=r"value of dropout, .* `dropout: jaxsweep.Static\[float\]`"):
         jaxsweep.sweep(run)
 
 
@@ -87,9 +85,7 @@ def test_a_chunk_is_narrowed_to_the_budget():
 
 
 def test_a_run_that_cannot_fit_is_refused_with_both_sizes():
-    with pytest.raises(
-        jaxsweep.SweepError, match=r"One run needs [\d.]+ MB, and the memory budget is 100 KB"
-    ):
+    with pytest.raises(jaxsweep.SweepError, match=r"One run needs [\d.]+ MB, and the memory budget is 100 KB"):
         jaxsweep.sweep(large, memory="100KB")
 
 
@@ -116,10 +112,10 @@ def test_a_chunk_that_runs_out_of_memory_shrinks_and_goes_on():
 def test_memory_stays_flat_over_thirty_groups():
     python(
         """
-        import resource, jax.numpy as jnp, jaxsweep
+        import resource, jax, jax.numpy as jnp, jaxsweep
 
         def run(key, size: int):
-            return {"params": jnp.arange(5_000_000 + size, dtype=float)}  # 20 MB
+            return {"params": jnp.full(5_000_000 + size, jax.random.uniform(key))}  # 20 MB
 
         jaxsweep.sweep(run, {"size": range(3)})
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -30,9 +30,7 @@ def test_a_run_that_two_blocks_share_belongs_to_both():
 
 def test_random_axes_are_seeded_and_more_samples_keep_the_first():
     def drawn(samples):
-        return expand(
-            Schema(line), {"slope": LogUniform(1e-4, 1), "points": Uniform(1, 9)}, 1, samples
-        ).columns()
+        return expand(Schema(line), {"slope": LogUniform(1e-4, 1), "points": Uniform(1, 9)}, 1, samples).columns()
 
     few, many = drawn(5), drawn(2000)
     np.testing.assert_array_equal(few["slope"], many["slope"][:5])

@@ -38,9 +38,7 @@ def test_only_new_runs_are_computed():
 
 def test_another_process_reuses_the_runs():
     sweep(Descent, seeds=2)
-    python(
-        "import helpers, jaxsweep; assert jaxsweep.sweep(helpers.Descent, seeds=2, store='store').computed == 0"
-    )
+    python("import helpers, jaxsweep; assert jaxsweep.sweep(helpers.Descent, seeds=2, store='store').computed == 0")
 
 
 def test_a_changed_global_is_seen_within_one_process(monkeypatch):

@@ -12,9 +12,7 @@ from jaxsweep.engine import runner
 
 
 def test_fifty_kills_lose_and_duplicate_nothing():
-    output = finish(
-        start(ROOT / "tests/engine/killer.py", env={"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"})
-    )
+    output = finish(start(ROOT / "tests/engine/killer.py", env={"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}))
     assert int(re.search(r"50 kills, (\d+) torn files", output)[1]) >= 25
 
 

@@ -36,17 +36,13 @@ def test_the_fused_gradient_equals_autodiff(backend, inputs, width, points, monk
 def test_the_tiled_gradient_equals_autodiff():
     network, x = nn.MLP(8, 4, 1), jax.random.normal(jax.random.key(0), (301, 2))
     params = network.init(jax.random.key(1), x)
-    tiled = jax.jit(
-        jax.value_and_grad(lambda p: ratio(nn.tiled_map(lambda rows: network.apply(p, rows), x, 64)))
-    )
+    tiled = jax.jit(jax.value_and_grad(lambda p: ratio(nn.tiled_map(lambda rows: network.apply(p, rows), x, 64))))
     assert_close(tiled(params), jax.jit(jax.value_and_grad(lambda p: ratio(network.apply(p, x))))(params))
 
 
 def textbook_gru(params, x):
     """The equations of `torch.nn.GRU`'s documentation, a gate at a time."""
-    (W_ir, W_iz, W_in), (W_hr, W_hz, W_hn) = (
-        jnp.split(params["params"][name], 3) for name in ("input", "hidden")
-    )
+    (W_ir, W_iz, W_in), (W_hr, W_hz, W_hn) = (jnp.split(params["params"][name], 3) for name in ("input", "hidden"))
 
     def affine(weights, v):
         return weights[:, :-1] @ v + weights[:, -1:]

@@ -79,9 +79,7 @@ def test_the_table_sorts_and_filters_in_a_browser(hostile):
         page.on("request", lambda request: fetched.append(request.url))
         page.goto((hostile / "report.html").as_uri())
         expect(page.locator("#shown")).to_have_text("1–20 of 27")
-        assert (
-            page.title() == HOSTILE[0] and len([url for url in fetched if not url.startswith("blob:")]) == 1
-        )
+        assert page.title() == HOSTILE[0] and len([url for url in fetched if not url.startswith("blob:")]) == 1
         assert page.evaluate("document.documentElement.scrollWidth") == 390
 
         def column(number):

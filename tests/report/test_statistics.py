@@ -9,9 +9,7 @@ from jaxsweep.report.statistics import Estimate, estimate, proportion, rank
 
 
 def test_wilson_intervals_match_the_papers_counts():
-    assert proportion([True] * 28 + [False] * 23)[1:] == pytest.approx(
-        [0.4138470855036881, 0.6773248145062598]
-    )
+    assert proportion([True] * 28 + [False] * 23)[1:] == pytest.approx([0.4138470855036881, 0.6773248145062598])
 
 
 def test_an_interval_covers_the_true_mean_about_as_often_as_it_says():

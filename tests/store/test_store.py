@@ -23,15 +23,11 @@ def test_two_processes_share_a_store():
     for process in [start("-c", code.format(slopes)) for slopes in ([1, 2, 3], [2, 3, 4])]:
         finish(process)
     table = jaxsweep.load("store").table.sort_values(["slope", "seed"])
-    np.testing.assert_allclose(
-        table["y"], jaxsweep.sweep(line, {"slope": [1, 2, 3, 4]}, 50).table["y"], rtol=1e-5
-    )
+    np.testing.assert_allclose(table["y"], jaxsweep.sweep(line, {"slope": [1, 2, 3, 4]}, 50).table["y"], rtol=1e-5)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "safetensors"])
-@pytest.mark.parametrize(
-    "damage", [lambda b: b[:-20], lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:], lambda b: b""]
-)
+@pytest.mark.parametrize("damage", [lambda b: b[:-20], lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:], lambda b: b""])
 def test_damaged_runs_are_computed_again(suffix, damage):
     sweep([1])
     (path,) = Path("store").glob(f"runs/*/*.{suffix}")

@@ -50,13 +50,9 @@ def test_the_lemma(results):
 
 def test_the_grid_the_bottleneck_and_the_path(results):
     coupled = results.block("coupled").table[["abs_cos", "fidelity", "nz_risk", "risk"]].mean()
-    assert coupled.tolist() == exactly(
-        [0.7575879218300943, 0.6186767576314119, 0.1169568338581903, 0.0705320663193803]
-    )
+    assert coupled.tolist() == exactly([0.7575879218300943, 0.6186767576314119, 0.1169568338581903, 0.0705320663193803])
     bottleneck = results.block("lemma_bottleneck").table.set_index("beta")["theta_deg"]
-    assert bottleneck[[1e-4, 0.01, 1]].tolist() == exactly(
-        [43.71936468431671, 43.7164700191586, 43.69817754352479]
-    )
+    assert bottleneck[[1e-4, 0.01, 1]].tolist() == exactly([43.71936468431671, 43.7164700191586, 43.69817754352479])
     assert results.block("bottleneck").table["theta_deg"].abs().min() == exactly(0.4591528753263532)
     path = results.block("path").table.set_index("system.c")["theta_deg"]
     assert path[[-1, 0, 0.01, 0.42]].tolist() == exactly(
@@ -69,29 +65,20 @@ def test_verdicts_are_computed_and_must_be_earned(results):
     earned = verdicts(results)
     assert earned["The optimal angle θ*"] == "reproduced"
     assert earned["R″(0) changes sign at c ≈ 0.42"] == "not reproduced"
-    assert (
-        earned["NZ is optimal in the 40 diagonal configurations"] == "reproduced, but explained by a control"
-    )
+    assert earned["NZ is optimal in the 40 diagonal configurations"] == "reproduced, but explained by a control"
     thinned = verdicts(results.where(results.table["system.a_s"] != 0.5))
-    assert (
-        thinned["NZ is optimal in none of the 120 coupled configurations"]
-        == "not tested by this grid or scale"
-    )
+    assert thinned["NZ is optimal in none of the 120 coupled configurations"] == "not tested by this grid or scale"
     assert thinned["The optimal angle θ*"] == "reproduced"
 
 
 def slsqp(A, covariance, beta=0.0, starts=25):
     def objective(w):
         variance = w @ covariance @ w
-        return (variance - (w @ A @ covariance @ w) ** 2 / variance) / (w @ w) + beta * np.log(
-            variance / (w @ w)
-        )
+        return (variance - (w @ A @ covariance @ w) ** 2 / variance) / (w @ w) + beta * np.log(variance / (w @ w))
 
     unit = {"type": "eq", "fun": lambda w: w @ w - 1}
     first = [*np.random.default_rng(0).normal(size=(starts, len(A))), *np.linalg.eigh(covariance)[1].T]
-    return min(
-        optimize.minimize(objective, w, method="SLSQP", constraints=unit, tol=1e-15).fun for w in first
-    )
+    return min(optimize.minimize(objective, w, method="SLSQP", constraints=unit, tol=1e-15).fun for w in first)
 
 
 def random_system(seed):

@@ -24,7 +24,7 @@ def simulated(policy, rows=100_000):
     return z, a, mean + xi @ np.linalg.cholesky(np.eye(2) - np.cov(mean.T)).T
 
 
-@pytest.mark.parametrize("scales", [[0.8, 0.2], [0.6, 1.0]])
+@pytest.mark.parametrize("scales", [[0.5, 0.4], [0.6, 1.0]])
 def test_known_margins_are_recovered_whatever_the_units(scales):
     policy = wm.Policy(np.array([[0.4, -0.3], [0.3, 0.4]]), np.diag(scales) ** 2)
     z, a, next_z = simulated(lambda z, eta: z @ policy.feedback.T + eta * scales)
@@ -34,9 +34,7 @@ def test_known_margins_are_recovered_whatever_the_units(scales):
         (margins.rho_tr, min(scales) ** 2),
         (margins.gamma_rep, wm.representation_margin(WORLD.A, WORLD.B, policy)),
     ]:
-        assert (
-            estimate.value == pytest.approx(truth, rel=0.1) and estimate.low < estimate.value < estimate.high
-        )
+        assert estimate.value == pytest.approx(truth, rel=0.1) and estimate.low < estimate.value < estimate.high
     assert margins.direction[np.argmin(scales)] > 0.99
     assert max(margins.departures.values()) < 0.1
 

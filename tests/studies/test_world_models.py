@@ -83,9 +83,7 @@ def test_sampled_transitions_have_the_stated_moments():
     R = wm.predictable_covariance(world.A, world.B, world.policy)
     np.testing.assert_allclose(np.cov(world.mean(z, a).T), R, atol=0.01)
     left = a - z @ np.linalg.lstsq(z, a)[0]
-    assert np.linalg.eigvalsh(np.cov(left.T))[0] == pytest.approx(
-        wm.transition_margin(world.policy), rel=0.02
-    )
+    assert np.linalg.eigvalsh(np.cov(left.T))[0] == pytest.approx(wm.transition_margin(world.policy), rel=0.02)
 
 
 @dataclasses.dataclass
@@ -147,9 +145,7 @@ def test_paper_scale_is_appendix_d():
 
 
 def test_a_trained_model_identifies_and_plans_in_either_precision():
-    task = wm.Identifiability(
-        wm.Model(32, 4), wm.Training(3e-3, 1500, 256), system=wm.Rotations(map="parabolic")
-    )
+    task = wm.Identifiability(wm.Model(32, 4), wm.Training(3e-3, 1500, 256), system=wm.Rotations(map="parabolic"))
     jaxsweep.sweep(task, {"system.sigma": [0, 1], "train.precision": ["float32", "bfloat16"]}, store="store")
     results = jaxsweep.load("store")
     full, half = (results.where({"train.precision": name}).table for name in ("float32", "bfloat16"))
@@ -184,6 +180,4 @@ def test_every_weight_is_batched_and_the_gaussian_term_is_skipped_at_zero():
 def test_both_reports_have_their_figures_and_share_runs(capsys):
     assert command("-m +experiment=representation,coverage scale=smoke out=out") == 0
     assert "16 ok. Computed 8 " in capsys.readouterr().out
-    assert sorted(path.name[:4] for path in Path("out").glob("*/figures/fig*.png")) == [
-        f"fig{n}" for n in range(2, 8)
-    ]
+    assert sorted(path.name[:4] for path in Path("out").glob("*/figures/fig*.png")) == [f"fig{n}" for n in range(2, 8)]

@@ -58,9 +58,7 @@ def headline(results: Results) -> str:
 def is_noise_floor(runs: pd.DataFrame) -> bool:
     """Whether the inflation is no more than the true dynamics' and is absent from the system, within 10%."""
     runs = runs[runs["condition"] == "unconstrained"]
-    return bool(
-        (runs["ood_inflation"] / runs["ood_floor"]).median() < 1.1 and runs["ood_inflation_s"].median() < 1.1
-    )
+    return bool((runs["ood_inflation"] / runs["ood_floor"]).median() < 1.1 and runs["ood_inflation_s"].median() < 1.1)
 
 
 def dominance_maps(results: Results) -> Any:
@@ -90,13 +88,9 @@ def dominance_and_inflation(results: Results) -> Any:
             alpha=0.7,
             label=name,
         )
-        right.axhline(
-            runs["ood_floor"].median(), color=style.GREY, linestyle="--", linewidth=1, label="true dynamics"
-        )
+        right.axhline(runs["ood_floor"].median(), color=style.GREY, linestyle="--", linewidth=1, label="true dynamics")
     right.axvline(1, color=style.GREY, linestyle=":", linewidth=1, label="dominance threshold")
-    left.set(
-        xticks=range(len(parts)), xticklabels=list(parts), ylabel="share environment-dominant", ylim=(0, 1)
-    )
+    left.set(xticks=range(len(parts)), xticklabels=list(parts), ylabel="share environment-dominant", ylim=(0, 1))
     right.set(xlabel="correlation ratio, environment / system", ylabel="OOD inflation of the MSE")
     style.legend(figure)
     return figure
@@ -115,9 +109,7 @@ def noise_floor(results: Results) -> Any:
         for place, column in enumerate(columns):
             axes.plot(place + jitter, runs[column], MARKERS[name], color=COLOURS[name], ms=3, alpha=0.6)
             axes.hlines(runs[column].median(), place - 0.3, place + 0.3, color="black", zorder=3)
-        axes.set(
-            title=name, xticks=range(3), xticklabels=list(columns.values()), ylabel="OOD inflation of the MSE"
-        )
+        axes.set(title=name, xticks=range(3), xticklabels=list(columns.values()), ylabel="OOD inflation of the MSE")
     return figure
 
 
@@ -158,9 +150,7 @@ START = (
     "Trajectories start from N(0, 0.5²) with no burn-in, and noise is scaled by Δt. Of nine readings of the "
     "paper tried in a pilot, this was the closest, and dominance moves with the start distribution."
 )
-DOMINANCE = (
-    "Both correlations are near 1, so the threshold splits on small differences that depend on the start."
-)
+DOMINANCE = "Both correlations are near 1, so the threshold splits on small differences that depend on the start."
 FLOOR = "The true dynamics inflate as much, because the shift doubles the noise of e. On s alone there is no inflation."
 CLAIMS = [
     Claim(

@@ -44,9 +44,7 @@ class Duffing:
     drift: Callable[..., tuple[Array, Array]] = duffing_drift
 
     def check(self) -> None:
-        checks.positive(
-            "system", self, "sigma_s", "sigma_e", "dt", "escape", "alpha_e_shift", "sigma_e_shift"
-        )
+        checks.positive("system", self, "sigma_s", "sigma_e", "dt", "escape", "alpha_e_shift", "sigma_e_shift")
         checks.not_negative("system", self, "start")
         require(math.isfinite(self.gamma), "system.gamma must be finite.")
         if self.drift is duffing_drift:
@@ -62,9 +60,7 @@ class Duffing:
 
     def noise_scale(self) -> Float[Array, "2"]:
         """The standard deviation of one step's noise: the error that even the true dynamics make."""
-        return jnp.array([self.sigma_s, self.sigma_e]) * (
-            self.dt if self.noise == "dt" else jnp.sqrt(self.dt)
-        )
+        return jnp.array([self.sigma_s, self.sigma_e]) * (self.dt if self.noise == "dt" else jnp.sqrt(self.dt))
 
     def simulate(self, key: Array, length: int, count: int) -> Trajectories:
         """Explicit Euler. A trajectory is NaN from the step at which it escapes."""

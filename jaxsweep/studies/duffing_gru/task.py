@@ -42,9 +42,7 @@ class Training:
 
     def check(self) -> None:
         checks.positive("train", self, "lr", "epochs", "batch", "validation_trajectories")
-        require(
-            self.test_trajectories > 2, "train.test_trajectories must be at least 3, to give a correlation."
-        )
+        require(self.test_trajectories > 2, "train.test_trajectories must be at least 3, to give a correlation.")
         require(
             self.trajectories > self.validation_trajectories,
             f"train.trajectories={self.trajectories} leaves none to train on beside "
@@ -60,9 +58,7 @@ class State(NamedTuple):
 def largest_correlation(hidden: Float[Array, "units n"], signal: Float[Array, " n"]) -> Array:
     """maxⱼ |r(hⱼ, signal)|, over the units that vary."""
     hidden, signal = hidden - hidden.mean(1, keepdims=True), signal - signal.mean()
-    return jnp.nanmax(
-        jnp.abs((hidden * signal).sum(1)) / jnp.linalg.norm(hidden, axis=1) / jnp.linalg.norm(signal)
-    )
+    return jnp.nanmax(jnp.abs((hidden * signal).sum(1)) / jnp.linalg.norm(hidden, axis=1) / jnp.linalg.norm(signal))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,18 +113,14 @@ class DuffingGRU(jaxsweep.Task):
         params = self.network.init(self._own(key), data[0][:1])
         return State(params, optax.adam(self.train.lr).init(params))
 
-    def step(
-        self, key: Array, state: State, data: tuple[Trajectories, Trajectories]
-    ) -> tuple[State, dict[str, Array]]:
+    def step(self, key: Array, state: State, data: tuple[Trajectories, Trajectories]) -> tuple[State, dict[str, Array]]:
         """One epoch. A last batch that is short is padded with windows of no weight."""
         windows = self._windows(data[0])
         count, size = windows.shape[-1], min(self.train.batch, windows.shape[-1])
         order = jnp.pad(jax.random.permutation(self._own(key), count), (0, -count % size), constant_values=-1)
 
         def loss(params: Any, batch: Array) -> Array:
-            return self._scored(
-                self._squared_errors(params, windows[..., batch]).mean(1, where=batch[None] >= 0)
-            )
+            return self._scored(self._squared_errors(params, windows[..., batch]).mean(1, where=batch[None] >= 0))
 
         def update(state: State, batch: Array) -> tuple[State, Array]:
             value, gradient = jax.value_and_grad(loss)(state.params, batch)
@@ -140,9 +132,7 @@ class DuffingGRU(jaxsweep.Task):
 
     def _mean_errors(self, params: Any, x: Trajectories) -> Float[Array, "2"]:
         def at(start: Array) -> Array:
-            return self._squared_errors(
-                params, jax.lax.dynamic_slice_in_dim(x, start, self.model.window + 1)
-            ).mean(1)
+            return self._squared_errors(params, jax.lax.dynamic_slice_in_dim(x, start, self.model.window + 1)).mean(1)
 
         return jax.lax.map(at, jnp.arange(len(x) - self.model.window)).mean(0)
 
@@ -153,9 +143,7 @@ class DuffingGRU(jaxsweep.Task):
             for system, own in zip(systems, jax.random.split(self._own(key)), strict=True)
         ]
         with jax.default_matmul_precision("highest"):
-            errors, shifted_errors = jax.lax.map(
-                lambda x: self._mean_errors(state.params, x), jnp.stack(tests)
-            )
+            errors, shifted_errors = jax.lax.map(lambda x: self._mean_errors(state.params, x), jnp.stack(tests))
             validation = self._mean_errors(state.params, data[1])
             _, hidden = self._predict(state.params, tests[0][-self.model.window :])
         with_s, with_e = (largest_correlation(hidden, signal) for signal in tests[0][-1])

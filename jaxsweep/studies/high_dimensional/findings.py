@@ -37,13 +37,9 @@ def headline(results: Results) -> str:
     for part in by_noise(results.table).values():
         means = part.groupby(MODES)[["gap", "fidelity"]].mean()
         noisy = (part["system.q_s"] > part["system.q_e"]).all()
-        setting = (
-            "Where the system is noisier than the environment" if noisy else "With the system as specified"
-        )
+        setting = "Where the system is noisier than the environment" if noisy else "With the system as specified"
         gaps = ", ".join(f"{gap:.3g} at N = {modes}" for modes, gap in means["gap"].items())
-        sentences.append(
-            f"{setting}, the mean gap is {gaps}, and the mean fidelity is {part['fidelity'].mean():.3f}."
-        )
+        sentences.append(f"{setting}, the mean gap is {gaps}, and the mean fidelity is {part['fidelity'].mean():.3f}.")
     return " ".join([*sentences, "The paper reports gaps from 0.60 to 1.17 and a fidelity near 1e-8."])
 
 

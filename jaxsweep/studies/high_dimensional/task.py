@@ -34,9 +34,7 @@ class ManyModes:
         identity = np.eye(self.modes + 1)
         system, environment = identity[0], 1 - identity[0]
         spacing = np.append(0, np.linspace(0, 1, self.modes))
-        rates = (
-            self.a_s * system + (self.a_e_first + (self.a_e_last - self.a_e_first) * spacing) * environment
-        )
+        rates = self.a_s * system + (self.a_e_first + (self.a_e_last - self.a_e_first) * spacing) * environment
         A = rates[:, None] * identity + system[:, None] * (self.c / self.modes**0.5 * environment)[None]
         return theory.stationary_process(A, (self.q_s * system + self.q_e * environment)[:, None] * identity)
 

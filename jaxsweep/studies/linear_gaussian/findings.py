@@ -100,20 +100,16 @@ def distribution(results: Results) -> pd.DataFrame:
         f"ours, {NAMES[name]}": [statistic(runs["fidelity"]) for statistic, _ in TABLE_1.values()]
         for name, runs in by_objective(results).items()
     }
-    return pd.DataFrame(
-        {"statistic": list(TABLE_1), "paper": [value for _, value in TABLE_1.values()], **ours}
-    )
+    return pd.DataFrame({"statistic": list(TABLE_1), "paper": [value for _, value in TABLE_1.values()], **ours})
 
 
 def extremes(results: Results) -> pd.DataFrame | None:
-    parts = {}
+    parts: dict[tuple[str, str], pd.DataFrame] = {}
     for name, runs in by_objective(results).items():
         ranked = runs.groupby(SYSTEM)["fidelity"].agg(["mean", "std", "size"]).sort_values("mean")
         parts |= {(NAMES[name], "highest"): ranked[::-1].head(3), (NAMES[name], "lowest"): ranked.head(3)}
         if name == "paper":
-            parts[NAMES[name], "listed in the paper"] = ranked.loc[
-                [key for key in TABLE_2 if key in ranked.index]
-            ]
+            parts[NAMES[name], "listed in the paper"] = ranked.loc[[key for key in TABLE_2 if key in ranked.index]]
     if not parts:
         return None
     frame = pd.concat(parts, names=["objective", "fidelity"]).reset_index()
@@ -135,19 +131,14 @@ def mostly_collapsed(runs: pd.DataFrame) -> bool:
 
 def regime_contrast(runs: pd.DataFrame) -> float:
     a_s, a_e = runs["system.a_s"], runs["system.a_e"]
-    return (
-        runs["fidelity"][(a_s >= 0.7) & (a_e <= 0.9)].mean()
-        - runs["fidelity"][(a_s <= 0.1) & (a_e >= 0.95)].mean()
-    )
+    return runs["fidelity"][(a_s >= 0.7) & (a_e <= 0.9)].mean() - runs["fidelity"][(a_s <= 0.1) & (a_e >= 0.95)].mean()
 
 
 INFERRED = (
     "The grid is inferred: 7 a_s × 7 a_e × 11 c at ε = 0.05. The paper's filter leaves 380 configurations, "
     "not 539, and excludes every row of its Table 2."
 )
-COLLAPSE = (
-    "Most encoders have collapsed, and a nearly constant network has no reason to prefer either coordinate."
-)
+COLLAPSE = "Most encoders have collapsed, and a nearly constant network has no reason to prefer either coordinate."
 CLAIMS = [
     Claim(
         "The mean causal fidelity is about a half",

@@ -125,9 +125,7 @@ class LinearGaussian(jaxsweep.Task):
         y = y - jnp.where(control, y.mean(), 0)
         return self_prediction_risk(y, params["alpha"]) / jnp.where(control, jnp.mean(y**2), 1)
 
-    def step(
-        self, key: Array, state: State, data: tuple[Trajectories, Trajectories]
-    ) -> tuple[State, dict[str, Array]]:
+    def step(self, key: Array, state: State, data: tuple[Trajectories, Trajectories]) -> tuple[State, dict[str, Array]]:
         loss, gradient = jax.value_and_grad(self.loss)(state.params, data[0])
         updates, optimizer = optax.adam(self.train.lr).update(gradient, state.optimizer)
         params = optax.apply_updates(state.params, updates)
@@ -137,7 +135,7 @@ class LinearGaussian(jaxsweep.Task):
         process, encoder = self.system.process(), state.params["encoder"]
         points = simulate(key, process, 1, self.train.test_points)[:, 0].T
         with jax.default_matmul_precision("highest"):
-            gradients = jax.grad(lambda x: jnp.sum(self.model.network.apply(encoder, x)))(points)
+            gradients = jax.grad(lambda x: jnp.asarray(self.model.network.apply(encoder, x)).sum())(points)
             variance = jnp.var(self.model.encode(encoder, data[1]))
             risk = self.loss(state.params, data[1])
             linear = theory.optimal_encoder(process).encoder

@@ -108,13 +108,9 @@ def coupling_path(results: Results) -> Any:
 def failing_set(results: Results) -> Any:
     runs = results.table
     figure, (axes,) = style.panels(size=(5.2, 3.4))
-    for series, (failing, name) in enumerate(
-        {False: "Δ ≤ 0", True: "Δ > 0: the environment beats NZ"}.items()
-    ):
+    for series, (failing, name) in enumerate({False: "Δ ≤ 0", True: "Δ > 0: the environment beats NZ"}.items()):
         part = runs[(runs["delta"] > 0) == failing]
-        axes.plot(
-            part["system.c"], part["system.q_s"] / part["system.q_e"], style.MARKERS[series], ms=2, label=name
-        )
+        axes.plot(part["system.c"], part["system.q_s"] / part["system.q_e"], style.MARKERS[series], ms=2, label=name)
     axes.set(xlabel="coupling c", ylabel="noise ratio ε")
     style.legend(figure)
     return figure
@@ -128,9 +124,7 @@ def at_lemma(text: str, column: str, paper: str, reason: str = "") -> Claim:
     """A number that the paper prints for Lemma S1's system, accepted to the digits that it prints."""
     value, digits = float(paper.rstrip("°")), len(paper.rstrip("°").partition(".")[2])
     measure = exactly(lambda runs: runs.eval(column).iloc[0])
-    return Claim(
-        text, paper, ("lemma",), measure, near(value, 0.5 * 10**-digits), f".{digits + 1}f", reason=reason
-    )
+    return Claim(text, paper, ("lemma",), measure, near(value, 0.5 * 10**-digits), f".{digits + 1}f", reason=reason)
 
 
 def curvature_root(runs: pd.DataFrame) -> float:
@@ -209,9 +203,7 @@ CLAIMS = [
         above(0.1),
         reason="The minimum at β = 0 is not degenerate, so it moves continuously with β.",
     ),
-    Claim(
-        "Δ > 0 at Lemma S1", "above 0", ("lemma",), exactly(lambda runs: runs["delta"].iloc[0]), above(1e-9)
-    ),
+    Claim("Δ > 0 at Lemma S1", "above 0", ("lemma",), exactly(lambda runs: runs["delta"].iloc[0]), above(1e-9)),
     Claim(
         "The set where Δ > 0 has positive measure (share of a random sample)",
         "above 0",

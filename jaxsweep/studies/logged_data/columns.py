@@ -30,9 +30,7 @@ def _matching(header: Sequence[str], wanted: Names) -> list[str]:
     if not isinstance(wanted, str):
         return [column for name in wanted for column in header if _folded(column) == _folded(name)]
     pattern = re.compile(re.escape(_folded(wanted).rstrip("_")) + r"(?:_?(\d+))?")
-    found = [
-        (int(match[1] or -1), column) for column in header if (match := pattern.fullmatch(_folded(column)))
-    ]
+    found = [(int(match[1] or -1), column) for column in header if (match := pattern.fullmatch(_folded(column)))]
     return [column for _, column in sorted(found)]
 
 
@@ -124,15 +122,9 @@ def read_transitions(
         "actions": actions,
         "next_states": next_states or "next",
     }.items():
-        require(
-            isinstance(names, Sequence) and names, f"data.{setting} must be a prefix or a list of columns."
-        )
-    following = next_states or (
-        f"next_{states}" if isinstance(states, str) else [f"next_{name}" for name in states]
-    )
-    table = read_table(
-        path, lambda row: sum(len(_matching(row, names)) for names in (states, actions, following))
-    )
+        require(isinstance(names, Sequence) and names, f"data.{setting} must be a prefix or a list of columns.")
+    following = next_states or (f"next_{states}" if isinstance(states, str) else [f"next_{name}" for name in states])
+    table = read_table(path, lambda row: sum(len(_matching(row, names)) for names in (states, actions, following)))
     header = list(table)
     state_names, action_names = (
         _required(header, states, "states", path),

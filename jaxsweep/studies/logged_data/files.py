@@ -83,9 +83,7 @@ def _spread(arrays: Mapping[str, np.ndarray], path: Path) -> pd.DataFrame:
     require(len(set(lengths.values())) < 2, f"The arrays in {path} must have one length, and have {lengths}.")
     names, columns = [], []
     for name, array in arrays.items():
-        require(
-            array.ndim <= 2, f"{path}: {name} has shape {array.shape}. Reshape it to a row for each step."
-        )
+        require(array.ndim <= 2, f"{path}: {name} has shape {array.shape}. Reshape it to a row for each step.")
         names += [name] if array.ndim == 1 else [f"{name}_{index}" for index in range(array.shape[1])]
         columns += [array] if array.ndim == 1 else list(array.T)
     frame = pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)

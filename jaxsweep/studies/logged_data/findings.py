@@ -39,7 +39,7 @@ def trained(results: Results) -> str:
         f"{runs['rho_tr'].median():.3g} (medians)."
     )
     if len(runs) > 1:
-        text += f" Up to a rotation, the seeds' codes agree to {np.nanmedian(agreement(results)):.1%} (median of pairs)."
+        text += f" Up to a rotation, seeds agree to {np.nanmedian(agreement(results)):.1%} (median of pairs)."
     return text
 
 
@@ -79,9 +79,7 @@ def agreement_map(results: Results) -> Any:
     if len(results) < 2:
         return None
     figure, (axes,) = style.panels(size=(4.6, 3.4))
-    figure.colorbar(
-        style.heat_map(axes, agreement(results), ".3f", vmin=0, vmax=1), ax=axes, label="agreement"
-    )
+    figure.colorbar(style.heat_map(axes, agreement(results), ".3f", vmin=0, vmax=1), ax=axes, label="agreement")
     return figure
 
 
@@ -89,9 +87,7 @@ STUDY = Study(
     [
         Exhibit("answer", "", lambda results: verdict(results.notes["data"]), None),
         Exhibit("finding", "", trained),
-        Exhibit(
-            "margins", "The log's margins, with 95% intervals from resampling stretches of it.", margins, None
-        ),
+        Exhibit("margins", "The log's margins, with 95% intervals from resampling stretches of it.", margins, None),
         Exhibit("assumptions", "Each is zero for stationary linear-Gaussian data.", assumptions, None),
         Exhibit("learned", "In the learned coordinates, on held-out data, with 95% intervals.", learned),
         Exhibit(

@@ -70,9 +70,7 @@ def _spectrum(covariance: np.ndarray, states: int) -> np.ndarray:
         covariance[-states:, -states:],
     )
     explained = cross.T @ np.linalg.pinv(inputs, 1e-9, hermitian=True) @ cross
-    return np.sort(np.linalg.eigvals(np.linalg.pinv(outputs, 1e-9, hermitian=True) @ explained).real).clip(
-        0, 1
-    )
+    return np.sort(np.linalg.eigvals(np.linalg.pinv(outputs, 1e-9, hermitian=True) @ explained).real).clip(0, 1)
 
 
 def _least_variance(covariance: np.ndarray) -> float:
@@ -98,9 +96,7 @@ def _nonlinearity(found: list[np.ndarray], signal: np.ndarray) -> float:
         return 0.0
     # The small floor keeps the rounding error of an exactly linear signal from counting as structure.
     linear, *others = (_covariance(errors) + 1e-6 * np.eye(errors.shape[1]) for errors in white)
-    return max(
-        0.0, *(1 - float(np.linalg.eigvals(np.linalg.solve(linear, other)).real.min()) for other in others)
-    )
+    return max(0.0, *(1 - float(np.linalg.eigvals(np.linalg.solve(linear, other)).real.min()) for other in others))
 
 
 def estimate_margins(x: np.ndarray, a: np.ndarray, next_x: np.ndarray) -> Margins:
@@ -120,9 +116,7 @@ def estimate_margins(x: np.ndarray, a: np.ndarray, next_x: np.ndarray) -> Margin
 
     linear = a - a.mean(0) - z @ (z.T @ (a - a.mean(0)) / len(z))
     unexplained = _best(policy, lambda errors: _least_variance(_covariance(errors)))
-    unexplained = (
-        linear if unexplained is policy[0] else unexplained
-    )  # All rows, where none need be held out.
+    unexplained = linear if unexplained is policy[0] else unexplained  # All rows, where none need be held out.
     direction = np.linalg.eigh(_covariance(unexplained))[1][:, 0]
 
     def share(errors: np.ndarray) -> float:

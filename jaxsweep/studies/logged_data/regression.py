@@ -1,6 +1,7 @@
 """What is left of a signal once it is predicted, linearly and otherwise, on rows held out from the fit."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,7 @@ def whitener(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
 @jax.jit
 def _network(inputs: jax.Array, targets: jax.Array, queries: jax.Array) -> jax.Array:
-    network = nn.MLP(64, 4, targets.shape[1], jax.nn.silu, "he")
+    network: Any = nn.MLP(64, 4, targets.shape[1], jax.nn.silu, "he")
     optimizer = optax.adam(nn.warmup_cosine(5e-3, _STEPS // 20, _STEPS))
 
     def step(carry: tuple, key: jax.Array) -> tuple[tuple, None]:
@@ -39,15 +40,11 @@ def _network(inputs: jax.Array, targets: jax.Array, queries: jax.Array) -> jax.A
         return (optax.apply_updates(params, updates), state), None
 
     params = network.init(jax.random.key(0), inputs[0])
-    (params, _), _ = jax.lax.scan(
-        step, (params, optimizer.init(params)), jax.random.split(jax.random.key(1), _STEPS)
-    )
-    return jnp.asarray(network.apply(params, queries))
+    (params, _), _ = jax.lax.scan(step, (params, optimizer.init(params)), jax.random.split(jax.random.key(1), _STEPS))
+    return network.apply(params, queries)
 
 
-def residuals(
-    inputs: np.ndarray, targets: np.ndarray, fitted: np.ndarray, held_out: np.ndarray
-) -> list[np.ndarray]:
+def residuals(inputs: np.ndarray, targets: np.ndarray, fitted: np.ndarray, held_out: np.ndarray) -> list[np.ndarray]:
     """The errors on the rows `held_out` of a linear regression, and of nonlinear ones that correct it."""
     fitted = np.random.default_rng(0).permutation(fitted)[:_FITTED_ROWS]
     seen, queried = (np.c_[inputs[rows], np.ones(len(rows))] for rows in (fitted, held_out))

@@ -45,10 +45,9 @@ def field(results: Results) -> Any:
         largest = max(other["field"].max() for _, other in drawn)
         look = {"cmap": style.SEQUENTIAL, "vmin": 0, "vmax": largest, "origin": "lower"}
         image = axes.imshow(view["field"], extent=(-edge, edge, -edge, edge), **look)
-        axes.plot(
-            *view["mean_action"], "X", color="white", mec="black", ms=8, label="the policy's mean action"
-        )
+        axes.plot(*view["mean_action"], "X", color="white", mec="black", ms=8, label="the policy's mean action")
         axes.set(xlabel="action a₁", ylabel="action a₂")
+        axes.label_outer()
     if figure:
         figure.colorbar(image, ax=figure.axes, label="distance from the true mean next state", shrink=0.8)
         style.legend(figure)
@@ -58,9 +57,7 @@ def field(results: Results) -> Any:
 def transitions(results: Results) -> Any:
     names = {"e_beh": "error on behaviour actions", "e_cf": "error on counterfactual actions"}
     names |= {"amplification": "their ratio", "e_a": "state component E_A", "e_b": "action component E_B"}
-    figure, _ = trends.by_map(
-        results.table, SIGMA, EXPLORATION, names | {"e_rep": "representation error E_rep"}
-    )
+    figure, _ = trends.by_map(results.table, SIGMA, EXPLORATION, names | {"e_rep": "representation error E_rep"})
     style.legend(figure)
     return figure
 
@@ -77,15 +74,14 @@ def reachable(results: Results) -> Any:
         axes.plot(*ends[0], "s", color=green, ms=5, label="chosen, as predicted")
         axes.plot(*ends[1], "o", color=red, ms=5, label="chosen, as executed")
         axes.set(xlabel="z₁", ylabel="z₂")
+        axes.label_outer()
     if figure:
         style.legend(figure, 3)
     return figure
 
 
 def planning(results: Results) -> Any:
-    figure, (axes,) = trends.by_map(
-        results.table, SIGMA, EXPLORATION, {"plan_error": "mean distance from the goal"}
-    )
+    figure, _ = trends.by_map(results.table, SIGMA, EXPLORATION, {"plan_error": "mean distance from the goal"})
     style.legend(figure, 4 if results.table[MAP].nunique() > 1 else 1)
     return figure
 
@@ -189,9 +185,7 @@ STUDY = Study(
             field,
             AXES,
         ),
-        Exhibit(
-            "fig5_transition_errors", f"Figure 5. Errors against coverage. {trends.SEEDS}", transitions, AXES
-        ),
+        Exhibit("fig5_transition_errors", f"Figure 5. Errors against coverage. {trends.SEEDS}", transitions, AXES),
         Exhibit(
             "fig6_reachable_sets",
             "Figure 6. Where the candidate plans end, truly and as the lowest seed's model predicts.",

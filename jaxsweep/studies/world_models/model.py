@@ -25,9 +25,7 @@ class WorldModel:
     products: Any = None
 
     @classmethod
-    def create(
-        cls, key: Array, observed: int, actions: int, latent: int, width: int, depth: int
-    ) -> "WorldModel":
+    def create(cls, key: Array, observed: int, actions: int, latent: int, width: int, depth: int) -> "WorldModel":
         network, keys = _network(width, depth, latent), jax.random.split(key)
         encoder = network.init(keys[0], jnp.zeros(observed))
         return cls({"encoder": encoder, "predictor": network.init(keys[1], jnp.zeros(latent + actions))})
@@ -38,17 +36,13 @@ class WorldModel:
 
     def _apply(self, part: str, x: Array) -> Array:
         sizes = self._sizes(part)
-        return jnp.asarray(
-            _network(sizes[0][1], len(sizes), sizes[-1][1], self.products).apply(self.params[part], x)
-        )
+        return jnp.asarray(_network(sizes[0][1], len(sizes), sizes[-1][1], self.products).apply(self.params[part], x))
 
     def encode(self, x: Float[Array, "*n observed"]) -> States:
         return self._apply("encoder", jnp.asarray(x, float))
 
     def predict(self, y: States, a: Actions) -> States:
-        return self._apply(
-            "predictor", jnp.concatenate([jnp.asarray(y, float), jnp.asarray(a, float)], axis=-1)
-        )
+        return self._apply("predictor", jnp.concatenate([jnp.asarray(y, float), jnp.asarray(a, float)], axis=-1))
 
     def plan(self, x: Any, goal: Any, candidates: Any = None, horizon: int = planning.HORIZON) -> Actions:
         """The candidate action that, held for `horizon` steps from observation `x`, ends nearest to `goal`."""

@@ -31,6 +31,4 @@ def endpoints(
 
 
 def nearest(ends: Float[Array, "candidates d"], goals: States) -> Int[Array, "*n"]:
-    return jnp.vectorize(
-        lambda goal: jnp.sum((ends - goal[None]) ** 2, axis=1).argmin(), signature="(d)->()"
-    )(goals)
+    return jnp.vectorize(lambda goal: jnp.sum((ends - goal[None]) ** 2, axis=1).argmin(), signature="(d)->()")(goals)

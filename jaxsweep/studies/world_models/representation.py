@@ -38,7 +38,7 @@ def recovery(results: Results) -> Any:
     figure, panels = style.panels(3 * len(kept), len(kept), size=(2.3, 2.2))
     look = {
         "c": np.arctan2(z[:, 1], z[:, 0]),
-        "cmap": "twilight_shifted",
+        "cmap": "viridis",
         "s": 4,
         "linewidths": 0,
         "rasterized": True,

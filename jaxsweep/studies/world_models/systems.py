@@ -73,9 +73,7 @@ class Matrices:
         (d, m), given = self.B.shape, {"A": self.A, "B": self.B, "K": self.K, "exploration": self.exploration}
         for (name, matrix), shape in zip(given.items(), [(d, d), (d, m), (m, d), (m, m)], strict=True):
             valid = matrix is None or (matrix.shape == shape and np.isfinite(matrix).all())
-            require(
-                valid, f"system.{name} must be a finite {shape[0]} × {shape[1]} matrix, as B is {d} × {m}."
-            )
+            require(valid, f"system.{name} must be a finite {shape[0]} × {shape[1]} matrix, as B is {d} × {m}.")
         if (noise := self.exploration) is not None:
             valid = np.allclose(noise, noise.T) and np.linalg.eigvalsh(noise)[0] > -1e-9
             require(valid, "system.exploration must be symmetric and positive semi-definite.")

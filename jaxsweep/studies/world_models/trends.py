@@ -12,7 +12,7 @@ from jaxsweep.report.claims import Claim, above
 from jaxsweep.report.statistics import Estimate, estimate
 
 MAP, Q, SIGMA = "system.map", "system.q", "system.sigma"
-SEEDS = f"Means over seeds, with 95% bootstrap intervals, or each seed's point if there are fewer than {style.FEW_SEEDS}."
+SEEDS = f"Means over seeds, with 95% bootstrap intervals, or each seed's point under {style.FEW_SEEDS} seeds."
 TREND = "The paper's text has no values for its figures, so its claims are tested as trends."
 ESTIMATES = (
     "Codes are whitened first. The best predictor is a quadratic regression on the code and the action, and "
@@ -42,9 +42,7 @@ def views(results: Results, by: str) -> dict[Any, dict[str, np.ndarray]]:
 def theorem_2(by: str) -> Callable[[Results], pd.DataFrame]:
     names = {"gamma_rep": "γ_rep", "delta_enc": "Δ_enc", "delta_pred": "Δ_pred", "eta": "η"}
     names["whitened_distance"] = "E‖h − Qz‖²"
-    return lambda results: (
-        results.table.groupby(by)[list(names)].median().round(6).rename(columns=names).reset_index()
-    )
+    return lambda results: results.table.groupby(by)[list(names)].median().round(6).rename(columns=names).reset_index()
 
 
 def paired(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
@@ -69,6 +67,4 @@ def falls(text: str, metric: str, by: str, assumed: str = "") -> Claim:
         units = paired(runs, by, metric)
         return estimate(units.iloc[:, 0], units.iloc[:, -1], statistic=ratio)
 
-    return Claim(
-        text, "falls", (), measure, above(2), ".1f", assumed=assumed, reason="It falls by less than half."
-    )
+    return Claim(text, "falls", (), measure, above(2), ".1f", assumed=assumed, reason="It falls by less than half.")

@@ -19,10 +19,10 @@ def polar_grid() -> np.ndarray:
 
 def views(world: World, model: metrics.Predictive, Q: metrics.Alignment) -> dict[str, Array]:
     """All in the true coordinates, but for `observed`."""
-    observed = world.observe(polar_grid())
+    observed = world.observe(jnp.asarray(polar_grid()))
     side = np.linspace(-FIELD_REACH, FIELD_REACH, FIELD_POINTS)
-    actions = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
-    states = np.broadcast_to(FIELD_STATE, actions.shape)
+    actions = jnp.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
+    states = jnp.broadcast_to(FIELD_STATE, actions.shape)
     missed = model.predict(model.encode(world.observe(states)), actions) @ Q - world.mean(states, actions)
     ends, imagined = metrics.reachable(world, model)
     return {
@@ -32,5 +32,5 @@ def views(world: World, model: metrics.Predictive, Q: metrics.Alignment) -> dict
         "mean_action": world.policy.feedback @ FIELD_STATE,
         "reachable": ends,
         "imagined": imagined @ Q,
-        "chosen": planning.nearest(imagined, model.encode(world.observe(GOAL))),
+        "chosen": planning.nearest(imagined, model.encode(world.observe(jnp.asarray(GOAL)))),
     }

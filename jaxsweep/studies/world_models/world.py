@@ -14,7 +14,8 @@ from jaxsweep.studies.closed_form import closed_form
 
 States = Float[Array, "*n d"]
 Actions = Float[Array, "*n m"]
-Dynamics, Control = Float[Array, "d d"], Float[Array, "d m"]
+Dynamics = Float[Array, "d d"]
+Control = Float[Array, "d m"]
 
 
 class Policy(NamedTuple):
@@ -27,9 +28,7 @@ class Policy(NamedTuple):
 def exploring(K: Any, sigma: Any, covariance: Any = None) -> Policy:
     """Equation 15: a = √(1 − σ²) Kz + ση, where η is standard unless its `covariance` is given."""
     K = np.asarray(K, float) if isinstance(K, list) else K
-    return Policy(
-        (1 - sigma**2) ** 0.5 * K, sigma**2 * (np.eye(len(K)) if covariance is None else covariance)
-    )
+    return Policy((1 - sigma**2) ** 0.5 * K, sigma**2 * (np.eye(len(K)) if covariance is None else covariance))
 
 
 def _predictable(A: Any, B: Any, policy: Policy) -> Any:

@@ -1,0 +1,78 @@
+"""Each training workload under jaxsweep and under four peers, from the same weights, data and batches."""
+
+import importlib
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.process import call, since_start
+
+PEERS = {"torch_loop": "PyTorch loop", "torch_best": "PyTorch compiled", "jax_loop": "JAX loop", "jax_vmap": "jit(vmap)"}
+SAME_LOSS = 0.02
+
+
+def ours(name):
+    import jaxsweep
+    from benchmarks.workloads import WORKLOADS
+    from jaxsweep.api.experiment import choose_scale
+
+    sweep, workload, started = jaxsweep.sweep, WORKLOADS[name], since_start()
+    runs = workload.runs if choose_scale("auto") == "laptop" else workload.gpu_runs
+    results = sweep(workload.task, seeds=runs, data=workload.shared(), store="store")
+    swept, began = since_start(), time.perf_counter()
+    results.report("out")
+    curves = results.series()[0]
+    loss = curves["loss"] if "loss" in curves else curves["prediction"] + curves["whitening"]
+    timings = {"start": started, "swept": swept, "report": time.perf_counter() - began, **results.seconds}
+    return timings | {"runs": runs, "loss": float(loss[-1]), "width": int(results.provenance["chunk_width"].max())}
+
+
+def export(name, path):
+    import jax
+
+    from benchmarks.workloads import WORKLOADS, operations, problem
+
+    workload = WORKLOADS[name]
+    count = workload.sample if jax.default_backend() == "cpu" else workload.gpu_runs
+    params, data, batches = jax.tree.map(lambda *runs: np.stack(runs), *(problem(workload, s) for s in range(count)))
+    np.savez(path, *data, batches=batches, **{f"params/{key}": value for key, value in params.items()})
+    sizes = {"updates": batches.shape[1], "steps": workload.task.steps, "operations": operations(workload)}
+    return {"title": workload.title, "kind": workload.kind, **sizes}
+
+
+def peer(name, kind, path):
+    module, started = importlib.import_module(f"benchmarks.{name.split('_')[0]}_peers"), since_start()
+    with np.load(path) as file:
+        params = {key.removeprefix("params/"): file[key] for key in file if key.startswith("params/")}
+        stacked = (params, [file[key] for key in file if key.startswith("arr_")], file["batches"])
+    return {"start": started} | module.measure(name, kind, stacked)
+
+
+def peak():
+    """The rate of a large float32 matrix product, which stands for the hardware's limit."""
+    import jax
+
+    from jaxsweep.engine.provenance import device_name
+
+    square, seconds = jax.numpy.ones((3072, 3072)), []
+    for _ in range(6):
+        began = time.perf_counter()
+        jax.numpy.matmul(square, square, precision="highest").block_until_ready()
+        seconds.append(time.perf_counter() - began)
+    return {"rate": 2 * 3072**3 / min(seconds), "device": device_name(jax.devices()[0]), "jax": jax.__version__}
+
+
+def measure(name, peers=tuple(PEERS)):
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "problem.npz"))
+        found = call("training.export", name, path)
+        found |= {run: call("training.ours", name, cache=folder) for run in ("cold", "cached")}
+        for each in peers:
+            found[each] = measured = call("training.peer", each, found["kind"], path)
+            # A task's step may be several updates, and its loss is then their mean.
+            measured["loss"] = float(np.mean(measured.pop("losses")[-(found["updates"] // found["steps"]) :]))
+            if abs(measured["loss"] / found["cold"]["loss"] - 1) > SAME_LOSS:
+                raise RuntimeError(f"{name}: {each} reached {measured['loss']}, and jaxsweep {found['cold']['loss']}.")
+    return found
