@@ -9,7 +9,12 @@ import numpy as np
 
 from benchmarks.process import call, since_start
 
-PEERS = {"torch_loop": "PyTorch loop", "torch_best": "PyTorch compiled", "jax_loop": "JAX loop", "jax_vmap": "jit(vmap)"}
+PEERS = {
+    "torch_loop": "PyTorch loop",
+    "torch_best": "PyTorch compiled",
+    "jax_loop": "JAX loop",
+    "jax_vmap": "jit(vmap)",
+}
 SAME_LOSS = 0.02
 
 

@@ -52,7 +52,7 @@ def tabulate(
             if name not in schema.optional:
                 diverged |= ~np.isfinite(column)
     status = np.where(diverged, "diverged", "pruned" if pruned_step else "ok")
-    steps = {name: np.where(step > 0, step, np.nan) for name, step in own.items()}
+    steps = {name: np.where(step > 0, step.clip(max=pruned_step or None), np.nan) for name, step in own.items()}
     if pruned_step:
         steps["pruned_step"] = np.where(diverged, np.nan, pruned_step)
     return pd.DataFrame({"run": identities, "status": status, **metrics, **steps}), arrays

@@ -9,33 +9,36 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsweep.engine import background, hosts
-from jaxsweep.engine.trace import Traced
+from jaxsweep.engine import background, convolutions, hosts
+from jaxsweep.engine.trace import Stage, Traced
 
 EACH, ALL = PartitionSpec("run"), PartitionSpec()
 # The arguments of a run's functions: inputs, shared data, own data, carry and span.
 _SPECS = (EACH, ALL, EACH, EACH, ALL)
+_FEW_LANES = 64
 
 
 class Program:
-    """`lanes` runs on each of `devices`. Its functions compile in the background from the start."""
+    """`lanes` runs on each of `devices`. Its functions compile in the background from the start.
 
-    def __init__(self, traced: Traced, lanes: int, devices: Sequence[Any]) -> None:
-        began = time.perf_counter()
+    A `trial` is only for timing a task's steps, so its `finish` is not compiled until `adopt` is called.
+    """
+
+    def __init__(self, traced: Traced, lanes: int, devices: Sequence[Any], trial: bool = False) -> None:
+        self._began = self._ready_at = time.perf_counter()
         self.lanes, self.devices, self.width = lanes, list(devices), lanes * len(devices)
         self.mesh = Mesh(np.array(devices), ("run",))
-        self._x64 = jax.enable_x64.value
-        self._ready_at = began
-        self._began = began
-        on_cpu = devices[0].platform == "cpu"
-        stages = zip(traced.run.functions(), traced.arguments, traced.safe_lanes, strict=True)
-        self._compiled = {
-            function.__name__: self._compile(function, arguments, in_turn=on_cpu and lanes > safe)
-            for function, arguments, safe in stages
-        }
+        self._traced, self._x64 = traced, jax.enable_x64.value
+        stages = traced.stages[:2] if trial else traced.stages
+        self._compiled = {stage.function.__name__: self._compile(stage) for stage in stages}
 
-    def _compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], in_turn: bool) -> Future[Any]:
-        specs = _SPECS[: len(arguments)]
+    def adopt(self) -> None:
+        if "finish" not in self._compiled:
+            self._compiled["finish"] = self._compile(self._traced.stages[-1])
+
+    def _compile(self, stage: Stage) -> Future[Any]:
+        function, arguments = stage.function, stage.arguments
+        specs, on_cpu = _SPECS[: len(arguments)], self.devices[0].platform == "cpu"
 
         def one_by_one(*given: Any) -> Any:
             def lane(own: list[Any]) -> Any:
@@ -49,8 +52,12 @@ class Program:
             return jax.tree.map(lambda a: jax.ShapeDtypeStruct(batch + a.shape, a.dtype, sharding=sharding), tree)
 
         axes = tuple(0 if spec == EACH else None for spec in specs)
-        # One lane needs no vmap, and XLA has faster kernels for plain convolutions than for batched ones.
-        batched = one_by_one if in_turn or self.lanes == 1 else jax.vmap(function, axes)
+        # What a run does only once compiles faster, and needs less memory, without vmap.
+        once = stage is not self._traced.hot and self.lanes <= _FEW_LANES
+        in_turn = self.lanes == 1 or (on_cpu and (once or self.lanes > stage.safe_lanes))
+        batched: Callable[..., Any] = one_by_one if in_turn else jax.vmap(function, axes)
+        if on_cpu and stage.convolves:
+            batched = convolutions.relaid(batched)
         # With check_vma, the gradient of a parameter that starts as a constant is summed across devices.
         sharded = jax.shard_map(batched, mesh=self.mesh, in_specs=specs, out_specs=EACH, check_vma=False)
         jitted = jax.jit(sharded, out_shardings=NamedSharding(self.mesh, EACH))

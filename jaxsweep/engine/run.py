@@ -20,7 +20,8 @@ from jaxsweep.engine.task import BATCHED, Choice, Task, streams
 from jaxsweep.errors import require, unknown
 
 CURVE_POINTS = 100
-# Up to this many numbers, a state is checked at every step. A larger one is checked at each curve point.
+# Up to this many numbers, a state is checked at every step. A larger one is checked through its metrics,
+# and itself only at the end.
 SMALL_STATE = 4096
 Leaves = list[jax.Array]
 
@@ -118,12 +119,8 @@ class Run:
             state, metrics = _checked_step(task, jax.random.fold_in(key, index), carry.state, data)
             state = jax.tree.unflatten(tree, jax.tree.leaves(state))
             taken = index + 1
-            if small or not metrics:
-                finite = _finite(state)
-            else:
-                due = (taken % self._stride == 0) | (taken == self.steps)
-                finite = jax.lax.cond(due, _finite, lambda _: jnp.bool(True), state)
-            finite &= _finite([value for name, value in metrics.items() if name not in task.optional])
+            watched = [value for name, value in metrics.items() if name not in task.optional]
+            finite = _finite([watched, state] if small or not watched else watched)
             diverged_step = jnp.where((carry.diverged_step == 0) & ~finite, taken, carry.diverged_step)
             slot = index // self._stride
             curves = {
@@ -144,7 +141,8 @@ class Run:
         keys, columns, curves = streams(inputs.seed), {}, {}
         if self.steps:
             task, data, last = self._restore(inputs, shared, own, carry)
-            state, columns["diverged_step"] = last.state, last.diverged_step
+            state, unseen = last.state, (last.diverged_step == 0) & ~_finite(last.state)
+            columns["diverged_step"] = jnp.where(unseen, self.steps, last.diverged_step)
             if last.best is not None:
                 _, columns["best_step"], state = last.best
             curves = last.curves

@@ -95,7 +95,7 @@ class Runner:
         resources, count = self._resources, len(job.runs)
         devices = resources.devices
         if jax.process_count() == 1:
-            alone = resources.on_cpu and not all(self.traced.safe_lanes)
+            alone = resources.on_cpu and not all(stage.safe_lanes for stage in self.traced.stages)
             devices = devices[: 1 if alone else min(count, resources.chunk_size or count)]
         widths_of = self.folder(self.traced.run.steps)
         resumed, fastest = hosts.decide(
@@ -119,9 +119,9 @@ class Runner:
         cheaper = self.program.lanes >= lanes and idle * seconds < self.program.build_seconds
         return hosts.decide(lambda: bool(cheaper))
 
-    def _build(self, lanes: int, devices: Sequence[Any]) -> Program:
+    def _build(self, lanes: int, devices: Sequence[Any], trial: bool = False) -> Program:
         began = time.perf_counter()
-        program = Program(self.traced, lanes, devices)
+        program = Program(self.traced, lanes, devices, trial)
         self._resources.seconds["compile"] += time.perf_counter() - began
         return program
 
@@ -178,7 +178,9 @@ class Runner:
                 self._remember(self._job.whole, program)
                 if not self._settled:
                     self._settled = True
-                    self.program = program = self._fastest(program)
+                    self.program = self._fastest(program)
+                    self.program.adopt()
+                    program = self.fitted()
                     self._remember(self._job.whole, program)
                 while len(self._left):
                     self._next_chunk(program)
@@ -212,7 +214,7 @@ class Runner:
             return widths.next_trial(rates, len(self._left), len(first.devices), limit, spent, cost)
 
         while len(self._left) and (lanes := hosts.decide(proposal)):
-            trial = self._build(lanes, first.devices)
+            trial = self._build(lanes, first.devices, trial=True)
             rates[lanes] = self._measure(trial) if self.needs(trial) <= self._resources.budget else np.inf
             if hosts.decide(lambda: widths.best(rates)) == lanes:
                 chosen = trial
@@ -238,6 +240,7 @@ class Runner:
             self._resources.shared_for(program),
         )
         own, carry = program("start", *arguments)
+        self._advance(program, arguments, own, carry, 0, 1)  # The first call also pays for its buffers.
         length = 1
         while True:
             seconds = self._advance(program, arguments, own, carry, 0, length)[1]

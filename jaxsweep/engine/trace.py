@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -25,13 +25,27 @@ _PRODUCTS = {"dot_general", "conv_general_dilated"}
 
 
 @dataclasses.dataclass(frozen=True)
+class Stage:
+    """One of a run's functions, with the shapes of its arguments and its `lapack.safe_lanes`."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    safe_lanes: int
+    convolves: bool
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], arguments: tuple[Any, ...], jaxpr: Any) -> "Stage":
+        equations = [eqn for eqn, _ in _equations(jaxpr)]
+        convolves = any(eqn.primitive is jax.lax.conv_general_dilated_p for eqn in equations)
+        return cls(function, arguments, lapack.safe_lanes(equations), convolves)
+
+
+@dataclasses.dataclass(frozen=True)
 class Traced:
     """A group's run, before it is batched.
 
     Attributes:
         program: A digest that changes whenever the computation does.
-        arguments: For each of `run.functions()`, the shapes of its arguments.
-        safe_lanes: For each of them, `lapack.safe_lanes`.
         metrics: The columns that it returns.
         precision: The float type that it computes in, and any narrower one that it multiplies in.
         largest: The bytes of the largest array that a step, or a run without steps, makes.
@@ -40,13 +54,17 @@ class Traced:
 
     run: Run
     program: str
-    arguments: list[tuple[Any, ...]]
-    safe_lanes: list[int]
+    stages: list[Stage]
     metrics: list[str]
     uses_key: bool
     precision: str
     largest: int
     work: int
+
+    @property
+    def hot(self) -> Stage:
+        """The stage that takes the time: `advance`, or `finish` if there are no steps."""
+        return self.stages[len(self.stages) // 2]
 
 
 def data_digest(shared: Any) -> str:
@@ -89,8 +107,7 @@ def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
     return Traced(
         run=run,
         program=digest.hexdigest()[:32],
-        arguments=arguments,
-        safe_lanes=[lapack.safe_lanes(eqn for eqn, _ in _equations(jaxpr)) for jaxpr, _ in live],
+        stages=list(map(Stage.of, run.functions(), arguments, [jaxpr for jaxpr, _ in live])),
         metrics=metrics,
         uses_key=any(used[0] for _, used in live),
         precision=_precision(hot),

@@ -15,7 +15,8 @@ def guess(traced: Traced, platform: str, budget: int) -> int:
     """Lanes to try first. An accelerator starts from all that might fit."""
     if platform == "cpu":
         cached = 1 << max(0, (_CPU_ARRAY_BYTES // traced.largest).bit_length() - 1)
-        return max(1, min(_MAX_LANES, cached, traced.safe_lanes[len(traced.safe_lanes) // 2]))
+        # vmap makes a grouped convolution, which is slower than as many plain ones.
+        return 1 if traced.hot.convolves else max(1, min(_MAX_LANES, cached, traced.hot.safe_lanes))
     return max(1, min(_MAX_LANES, budget // traced.largest))
 
 

@@ -17,6 +17,18 @@ def test_a_diverged_run_is_marked_with_its_step_and_its_neighbour_goes_on():
     assert table["loss"][0] == pytest.approx(float(plain_loop(Descent(), 0)[0]["loss"]), rel=1e-3)
 
 
+@pytest.mark.parametrize("size, step", [(10, 3), (10_000, 5)])
+def test_a_state_that_the_metrics_do_not_show_still_diverges(size, step):
+    class Hidden(Descent):
+        def step(self, key, w, data):
+            return 1e15 * (w + 1), {"loss": 0.0}
+
+        def evaluate(self, key, w, data):
+            return {"loss": 0.0}
+
+    assert jaxsweep.sweep(Hidden(size=size, steps=5)).table["diverged_step"][0] == step
+
+
 def test_a_function_diverges_unless_the_metric_is_optional():
     def run(key, x: float):
         return {"log": jnp.log(x)}
