@@ -11,19 +11,19 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 
-def timed(*arguments, cache=None, cwd=None):
+def timed(*arguments, cache=None, status=0):
     """Runs Python. Returns its wall time, its peak memory, and the JSON on its last line if there is one."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
         environment = os.environ | {"XDG_CACHE_HOME": cache or scratch, "PYTHONPATH": str(ROOT)}
         environment |= {"TORCHINDUCTOR_CACHE_DIR": scratch, "BENCHMARK_BEGAN": str(time.time())}
         began = time.perf_counter()
         command = [sys.executable, *map(str, arguments)]
-        process = subprocess.Popen(command, env=environment, cwd=cwd or scratch, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
+        process = subprocess.Popen(command, env=environment, cwd=scratch, stdout=output, stderr=output)
+        _, ended, usage = os.wait4(process.pid, 0)
         measured = {"wall": time.perf_counter() - began, "memory": usage.ru_maxrss * 1024}
         output.seek(0)
         text = output.read()
-    if status:
+    if os.waitstatus_to_exitcode(ended) != status:
         raise RuntimeError(f"{' '.join(command)} failed:\n{text[-3000:]}")
     lines = [line for line in text.splitlines() if line.startswith("{")]
     return measured | (json.loads(lines[-1]) if lines else {})

@@ -1,6 +1,7 @@
 """Each training workload under jaxsweep and under four peers, from the same weights, data and batches."""
 
 import importlib
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -66,7 +67,8 @@ def peak():
         began = time.perf_counter()
         jax.numpy.matmul(square, square, precision="highest").block_until_ready()
         seconds.append(time.perf_counter() - began)
-    return {"rate": 2 * 3072**3 / min(seconds), "device": device_name(jax.devices()[0]), "jax": jax.__version__}
+    hardware = {"device": device_name(jax.devices()[0]), "cores": os.cpu_count(), "jax": jax.__version__}
+    return hardware | {"rate": 2 * 3072**3 / min(seconds)}
 
 
 def measure(name, peers=tuple(PEERS)):

@@ -25,7 +25,8 @@ from jaxsweep.errors import SweepError, SweepWarning
 from jaxsweep.store.arrays import STATE
 from jaxsweep.store.runs import ProgramFolder, stack
 
-_SEGMENT_SECONDS, _TRIAL_SECONDS = 0.7, 0.15
+# Each call maps its buffers anew, which shorter segments would spend a tenth of a large model's time on.
+_SEGMENT_SECONDS, _TRIAL_SECONDS = 1.4, 0.15
 
 
 class TooLargeError(SweepError):
@@ -291,7 +292,7 @@ class Runner:
 
         def next_segment() -> tuple[int, bool]:
             pace = self._seconds_per_step.get(program.lanes, np.inf)
-            return min(job.until, step + max(1, int(_SEGMENT_SECONDS / pace))), self._writer.checkpoint_due()
+            return min(job.until, step + max(1, round(_SEGMENT_SECONDS / pace))), self._writer.checkpoint_due()
 
         while step < job.until:
             last, checkpoint = hosts.decide(next_segment)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-_UNITS, _TILE = 16, 512
+_UNITS, _TILE = 8, 1024
 
 
 def shallow_relu(params: Any, x: Float[Array, "inputs points"]) -> Float[Array, " points"]:
@@ -28,7 +28,7 @@ def _affine(weights: Array, x: Array) -> Array:
 def _network(weights: Float[Array, "inputs+1 units"], heads: Float[Array, " units"], x: Array) -> Array:
     # relu(z) = (z + |z|) / 2. The linear halves sum to one unit, and |z| is cheaper than a NaN-safe maximum.
     units = jnp.concatenate([weights, heads[None] / 2]).T
-    size = min(_UNITS if jax.default_backend() == "cpu" else 4 * _UNITS, len(units))
+    size = min(_UNITS if jax.default_backend() == "cpu" else 8 * _UNITS, len(units))
     groups = jnp.pad(units, ((0, -len(units) % size), (0, 0))).reshape(-1, size, units.shape[1])
 
     def add(total: Array, group: Array) -> tuple[Array, None]:

@@ -1,0 +1,47 @@
+"""The benchmarks: `python -m benchmarks [PART ...]`. A part that is measured again replaces its old figures."""
+
+import argparse
+import functools
+import json
+from pathlib import Path
+
+from benchmarks import closed_forms, engine, search, tables, training
+from benchmarks.process import ROOT, call
+
+WORKLOADS = ("mlp", "gru", "world", "mlp_deep", "mlp_wide", "gru_other", "world_8", "conv")
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("parts", nargs="*", help="a workload, closed_forms, scaling, multirun, latency, search, papers")
+parser.add_argument("--peers", default=",".join(training.PEERS), help="the peers of the training workloads")
+parser.add_argument("--out", type=Path, default=ROOT / "outputs/benchmarks", help="where the results go")
+parser.add_argument("--tables-only", action="store_true", help="measure nothing, and write the tables and plot")
+given = parser.parse_args()
+
+out = given.out.absolute()
+out.mkdir(parents=True, exist_ok=True)
+saved = out / "results.json"
+results = json.loads(saved.read_text()) if saved.exists() else {}
+if not given.tables_only:
+    results["hardware"] = call("training.peak")
+    on_cpu = results["hardware"]["device"].endswith("(CPU)")
+    parts = {name: functools.partial(training.measure, name, given.peers.split(",")) for name in WORKLOADS}
+    parts |= {
+        "closed_forms": functools.partial(closed_forms.measure, large=on_cpu),
+        "scaling": engine.scaling,
+        "multirun": engine.multirun,
+        "latency": engine.latency,
+        "search": search.measure,
+        "papers": functools.partial(engine.papers, "laptop" if on_cpu else "paper", ROOT / "outputs/papers/benchmark"),
+    }
+    for name in set(given.parts) - set(parts):
+        parser.error(f"Unknown part '{name}'. Valid: {', '.join(parts)}.")
+    for name in given.parts or parts:
+        print(f"Measuring {name}", flush=True)
+        results[name] = parts[name]()
+        saved.write_text(json.dumps(results, indent=1))
+
+workloads = [results[name] for name in WORKLOADS if name in results]
+(out / "tables.md").write_text(text := tables.markdown(results, workloads))
+if workloads:
+    (out / "speed.png").write_bytes(tables.plot(workloads))
+print(text)

@@ -1,0 +1,1 @@
+task: benchmarks.small.trivial

@@ -1,0 +1,141 @@
+"""Measurements as Markdown tables and one plot. A `*` marks a time that is extrapolated from a sample."""
+
+import numpy as np
+
+from benchmarks.training import PEERS
+from jaxsweep.report import style
+
+
+def _table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return f"### {title}\n\n" + "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines) if rows else ""
+
+
+def _number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 0.1 else f"{value:.2f}"
+
+
+def _gigabytes(measured):
+    return f"{measured['memory'] / 1e9:.1f}"
+
+
+def update_times(workload):
+    """Milliseconds for one update of one run. jaxsweep's include making the data, checkpoints and width trials."""
+    seconds = {"jaxsweep": workload["cached"]["compute"] / workload["cached"]["runs"]}
+    seconds |= {name: workload[key]["train"] / workload[key]["runs"] for key, name in PEERS.items() if key in workload}
+    return {name: 1e3 * value / workload["updates"] for name, value in seconds.items()}
+
+
+def _training(workloads, rate):
+    speeds, phases = [], []
+    for workload in workloads:
+        times, cold, cached = update_times(workload), workload["cold"], workload["cached"]
+        ours = times.pop("jaxsweep")
+        peers = [
+            f"{_number(times[name])} ({times[name] / ours:.1f}×)" if name in times else "–" for name in PEERS.values()
+        ]
+        speeds.append(
+            [workload["title"], f"**{_number(ours)}**", *peers, f"{1e3 * workload['operations'] / ours / rate:.0%}"]
+        )
+        seconds = [cold["start"], cold["plan"], cold["compile"], cached["compile"], cold["compute"], cold["store"]]
+        by_hand = min(
+            (
+                peer["start"] + peer["compile"] + peer["train"] * cold["runs"] / peer["runs"]
+                for key in PEERS
+                if key.startswith("jax") and (peer := workload.get(key))
+            ),
+            default=np.nan,
+        )
+        seconds += [cold["report"], cold["swept"], cached["swept"]]
+        phases.append(
+            [workload["title"], cold["runs"], *(f"{s:.1f}" for s in seconds), f"{by_hand:.1f}*", _gigabytes(cold)]
+        )
+    header = ["Runs", "Start", "Trace", "Compile", "Compile, cached", "Train", "Store", "Report"]
+    header += ["All but report", "The same, cached", "Best JAX by hand", "GB"]
+    yield _table(
+        "Milliseconds for one update of one run", ["Workload", "jaxsweep", *PEERS.values(), "Share of limit"], speeds
+    )
+    yield _table("Seconds in each phase", ["Workload", *header], phases)
+
+
+def _closed_forms(found):
+    rows = [[f"`{line}`", _number(run["wall"]), _gigabytes(run), ""] for line, run in found["commands"].items()]
+    rows[1][-1] = f"{_number(found['slsqp'])}* ({found['slsqp'] / found['commands']['high_dimensional']['wall']:.0f}×)"
+    rows.insert(
+        2, ["its computing alone", _number(found["compute"]), "", f"({found['slsqp'] / found['compute']:.0f}×)"]
+    )
+    return _table("Closed forms", ["Whole command", "Seconds", "GB", "SLSQP from 500 starts"], rows)
+
+
+def _scaling(found):
+    def row(each):
+        ours, by_hand, command = each["in_python"], each["by_hand"], each["command"]
+        seconds = [by_hand["wall"], ours["wall"], ours["total"], command["wall"]]
+        return [each["task"], f"{each['runs']:,}", *map(_number, seconds), _gigabytes(by_hand), _gigabytes(ours)]
+
+    header = ["Function", "Runs", "`jit(vmap)` script", "`sweep` script", "of which `sweep`", "Command, with report"]
+    return _table("Seconds for a plain function, whole process", [*header, "GB by hand", "GB"], list(map(row, found)))
+
+
+def _multirun(found):
+    rows = [
+        ["jaxsweep, with its report", _number(found["jaxsweep"])],
+        ["of which composition", _number(found["composition"])],
+    ]
+    for name in ("basic", "joblib"):
+        rows.append([f"Hydra's {name} launcher", f"{_number(found[name])}* ({found[name] / found['jaxsweep']:.0f}×)"])
+    return _table("A multirun of 2695 jobs", ["Launcher", "Seconds"], rows)
+
+
+def _latency(found):
+    return _table("Quick commands", ["Command", "Seconds"], [[name, _number(value)] for name, value in found.items()])
+
+
+def _search(found):
+    rows = [
+        [name, _number(run["wall"]), f"{run['lr']:.2g}", f"{run['loss']:.3e} ± {run['sem']:.0e}"]
+        for name, run in found.items()
+    ]
+    return _table("54 learning rates × 2 seeds of the GRU", ["Search", "Seconds", "Best rate", "Validation MSE"], rows)
+
+
+def _papers(found):
+    rows = [
+        [f"`{name}`", f"{part['runs']:,}", *(f"{part[key]:.0f}" for key in ("compile", "compute", "total"))]
+        for name, part in sorted(found["parts"].items(), key=lambda item: item[1]["total"])
+    ]
+    rows.append([f"The whole command, with reports, in {_gigabytes(found)} GB", "", "", "", f"{found['wall']:.0f}"])
+    rows.append(["`linear_gaussian` again, from the store, with its report", 0, "", "", f"{found['again']:.1f}"])
+    header = ["Experiment", "Runs computed", "Compile", "Train", "Total"]
+    return _table(f"Seconds for `+experiment=papers scale={found['scale']}`", header, rows)
+
+
+def markdown(results, workloads):
+    hardware = results["hardware"]
+    sections = [
+        f"{hardware['device']}, {hardware['cores']} core(s), jax {hardware['jax']}. "
+        f"The limit, a large float32 matrix product, runs at {hardware['rate'] / 1e9:,.0f} GFLOP/s.\n",
+        *_training(workloads, hardware["rate"]),
+    ]
+    for part in (_papers, _closed_forms, _scaling, _multirun, _search, _latency):
+        if part.__name__[1:] in results:
+            sections.append(part(results[part.__name__[1:]]))
+    return "\n".join(filter(None, sections))
+
+
+def plot(workloads):
+    with style.applied():
+        figure, (axes,) = style.panels(size=(7.0, 1.2 + 0.35 * len(workloads)))
+        times = list(map(update_times, workloads))
+        for series, name in enumerate(PEERS.values()):
+            ratios = [each.get(name, np.nan) / each["jaxsweep"] for each in times]
+            axes.plot(ratios, np.arange(len(times)) + 0.12 * (series - 1.5), style.MARKERS[series], label=name)
+        axes.axvline(1, color="black", linewidth=1, label="jaxsweep")
+        axes.set_yticks(range(len(times)), [workload["title"] for workload in workloads])
+        axes.set(xlabel="training time, as a multiple of jaxsweep's", ylim=(len(times) - 0.5, -0.5))
+        axes.hlines(
+            np.arange(1, len(times)) - 0.5, 0, 1, "#e4e7ea", linewidth=0.6, transform=axes.get_yaxis_transform()
+        )
+        style.log_scale(axes, "x")
+        style.legend(figure, 5)
+        return style.render(figure)["png"]
