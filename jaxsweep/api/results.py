@@ -18,7 +18,7 @@ from jaxsweep.store import arrays, snapshot, sweeps
 if TYPE_CHECKING:
     from jaxsweep.api.study import Study
 
-_LEADING, _TRAILING = ("seed", "block", "status"), ("best_step", "diverged_step", "pruned_step", "error")
+_LEADING, _TRAILING = ("seed", "block", "status"), ("best_step", "diverged_step", "pruned_step", "exception")
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -67,7 +67,7 @@ class Results:
     @functools.cached_property
     def table(self) -> pd.DataFrame:
         """A row for each run: its fields, `seed`, `status` and metrics."""
-        rows = self._rows.assign(error=self._rows["error"].where(self._rows["status"] == "failed"))
+        rows = self._rows.assign(exception=self._rows["exception"].where(self._rows["status"] == "failed"))
         leading = [name for name in _LEADING if name in rows]
         trailing = [name for name in _TRAILING if name in rows and rows[name].notna().any()]
         return rows[[*self.fields, *leading, *self.metrics, *trailing]].infer_objects()

@@ -145,7 +145,7 @@ def _sweeps(sweeps: Sequence["Planned"], name: str, title: str, command: str) ->
                 experiment.built_task, sweep.blocks(scale), data=dataset.arrays, samples=samples, **options
             )
             terminal.dry_run(runs, programs)
-            status |= (programs["error"] != "").any()
+            status |= (programs["exception"] != "").any()
             continue
         index()
         config = {

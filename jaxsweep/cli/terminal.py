@@ -46,7 +46,7 @@ def dry_run(runs: "Runs", programs: "pd.DataFrame") -> None:
     print(f"{len(runs):,} runs in {len(programs)} program(s); {programs['stored'].sum():,} are stored.")
     for row in programs.itertuples():
         chunks = f"; {row.chunk_width:,} at once in {size(row.memory)}" if row.chunk_width else ""
-        print(f"  {row.program}: {row.runs:,} runs, {row.stored:,} stored{chunks}. {row.error}".rstrip())
+        print(f"  {row.program}: {row.runs:,} runs, {row.stored:,} stored{chunks}. {row.exception}".rstrip())
     print()
 
 

@@ -14,7 +14,7 @@ from jaxsweep.engine.fields import REQUIRED, Field
 from jaxsweep.engine.task import Call, Task
 from jaxsweep.errors import ConfigError, require, unknown
 
-RESERVED = ("seed", "status", "block", "error", "run", "sweep", "diverged_step", "best_step", "pruned_step")
+RESERVED = ("seed", "status", "block", "exception", "run", "sweep", "diverged_step", "best_step", "pruned_step")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -55,6 +55,7 @@ class Session:
         self._context = f"{local.platform} {data_digest(self.resources.shared)}"
         self._runners: dict[Hashable, Runner | Exception] = {}
         self._key_pointed_out = False
+        self._searched: set[str] = set()  # A run that a search continues counts as computed once.
         # JAX remembers traces by function, and would miss a change to a global that an inner function reads.
         jax.clear_caches()
 
@@ -81,9 +82,9 @@ class Session:
     def trace(self, runs: Runs) -> list[tuple[Group, Runner | Exception]]:
         """Groups the runs and traces each new program. Raises if nothing at all can run."""
         began = time.perf_counter()
-        groups = group(runs)
+        groups, known = group(runs), set(self._runners)
         for found in groups:
-            if found.signature not in self._runners:
+            if found.signature not in known:
                 try:
                     with self._configured():
                         traced = trace(self.schema, found, self.resources.shared, self._context)
@@ -92,11 +93,12 @@ class Session:
                     raise
                 except Exception as error:
                     self._runners[found.signature] = error
-                    if len(groups) > 1 or self.runners():
-                        self._announce(found, error)
         pairs = [(found, self._runners[found.signature]) for found in groups]
         if not self.runners():
             raise next(error for _, error in pairs if isinstance(error, Exception))
+        for found, outcome in pairs:
+            if isinstance(outcome, Exception) and found.signature not in known:
+                self._announce(found, outcome)
         keyless = not any(runner.traced.uses_key for runner in self.runners())
         if keyless and not self._key_pointed_out and len(np.unique(runs.seeds)) > 1:
             self._key_pointed_out = True
@@ -131,9 +133,9 @@ class Session:
         rows = []
         for found, runner in self.trace(runs):
             row: dict[str, Any] = {"program": found.title or self.name, "runs": len(found), "stored": 0}
-            row |= {"chunk_width": 0, "memory": 0, "error": ""}
+            row |= {"chunk_width": 0, "memory": 0, "exception": ""}
             if isinstance(runner, Exception):
-                row["error"] = one_line(runner)
+                row["exception"] = one_line(runner)
             elif len((job := self._job(found, runner, 0, 1)).runs):
                 row["stored"] = len(found) - len(job.runs)
                 try:
@@ -142,7 +144,7 @@ class Session:
                         program = runner.fitted()
                     row |= {"chunk_width": program.width, "memory": runner.needs(program)}
                 except TooLargeError as error:
-                    row["error"] = one_line(error)
+                    row["exception"] = one_line(error)
                 runner.program = None
             else:
                 row["stored"] = len(found)
@@ -156,12 +158,12 @@ class Session:
         """
         pairs = self.trace(runs)
         began = time.perf_counter()
-        columns = {name: np.full(len(runs), "", object) for name in ("run", "error", "_base", "_program")}
+        columns = {name: np.full(len(runs), "", object) for name in ("run", "exception", "_base", "_program")}
         jobs: list[tuple[Runner, Job]] = []
         for found, runner in pairs:
             columns["run"][found.rows] = found.identities
             if isinstance(runner, Exception):
-                columns["error"][found.rows] = one_line(runner)
+                columns["exception"][found.rows] = one_line(runner)
                 continue
             job = self._job(found, runner, since, until)
             columns["_base"][found.rows] = runner.traced.program
@@ -173,10 +175,10 @@ class Session:
 
         errors = self._run(jobs, keep)
         for job, error in errors:
-            columns["error"][job.runs.rows] = one_line(error)
+            columns["exception"][job.runs.rows] = one_line(error)
         if errors:
             plan = self._record(runs, columns, until)
-            if not keep and (columns["error"] != "").all() and isinstance(errors[0][1], TooLargeError):
+            if not keep and (columns["exception"] != "").all() and isinstance(errors[0][1], TooLargeError):
                 raise errors[0][1]
         return plan
 
@@ -210,7 +212,8 @@ class Session:
                 if index not in errors:
                     with isolated(index):
                         runner.compute(job, progress)
-                        self.computed += len(job.runs)
+                        self.computed += len(set(job.runs.identities) - self._searched)
+                        self._searched.update(job.runs.identities if keep else ())
                 if not keep:
                     runner.program = None
                     if index % 8 == 7:  # JAX's own caches would otherwise grow with every group.

@@ -119,5 +119,5 @@ def join(store: Path, plan: pd.DataFrame) -> pd.DataFrame:
     }.items():
         values = joined[column] if column in joined else pd.Series(missing, joined.index, dtype=object)
         joined[column] = values if missing is None else values.fillna(missing)
-    joined.loc[joined["status"].isna() & (joined["error"] != ""), "status"] = "failed"
+    joined.loc[joined["status"].isna() & (joined["exception"] != ""), "status"] = "failed"
     return joined

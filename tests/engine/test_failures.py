@@ -48,7 +48,7 @@ def test_an_exception_costs_only_its_group_and_is_tried_again(capsys):
 
     table = jaxsweep.sweep(run, {"size": [1, 2, 3]}, store="store").table
     assert table["status"].tolist() == ["ok", "failed", "ok"]
-    assert table["error"][1] == "RuntimeError: no such layer"
+    assert table["exception"][1] == "RuntimeError: no such layer"
     assert "size=2 failed. RuntimeError: no such layer" in capsys.readouterr().err
     broken.clear()
     assert jaxsweep.sweep(run, {"size": [1, 2, 3]}, store="store").computed == 1
