@@ -1,6 +1,7 @@
 """Measurements as Markdown tables and one plot. A `*` marks a time that is extrapolated from a sample."""
 
 import numpy as np
+from matplotlib import ticker
 
 from benchmarks.training import PEERS
 from jaxsweep.report import style
@@ -137,5 +138,6 @@ def plot(workloads):
             np.arange(1, len(times)) - 0.5, 0, 1, "#e4e7ea", linewidth=0.6, transform=axes.get_yaxis_transform()
         )
         style.log_scale(axes, "x")
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         style.legend(figure, 5)
         return style.render(figure)["png"]

@@ -52,7 +52,7 @@ def test_links_lead_somewhere(page):
     [("ppo", "final_return", 120), ("digits_linen", "accuracy", 0.9), ("digits_nnx", "accuracy", 0.88)],
 )
 def test_an_example_learns(name, metric, least):
-    runpy.run_path(ROOT / f"examples/{name}.py")
+    runpy.run_path(f"{ROOT}/examples/{name}.py")
     best = jaxsweep.load("outputs/store").best(metric, maximize=True)
     assert best.table[metric].mean() > least and best.arrays()["params"]
     assert Path(f"outputs/{name}/figures/learning_curves.png").exists()

@@ -9,6 +9,7 @@ import numpy as np
 from jaxsweep.api.results import Results
 from jaxsweep.report import folder, generic, page, style
 from jaxsweep.report.findings import Findings
+from jaxsweep.report.tables import cell
 from jaxsweep.store import snapshot
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def _about(results: Results) -> dict[str, str]:
         recorded = provenance.dropna(subset="device")
 
         def values(column: str) -> str:
-            return ", ".join(str(value).removesuffix(".0") for value in sorted(recorded[column].unique()))
+            return ", ".join(cell(value) for value in sorted(recorded[column].unique()))
 
         packages = ("jaxsweep", "jax", "jaxlib", "flax", "optax", "python")
         about["Versions"] = "; ".join(f"{name} {values(name)}" for name in packages)

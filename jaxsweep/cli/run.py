@@ -164,14 +164,14 @@ def _sweeps(sweeps: Sequence["Planned"], name: str, title: str, command: str) ->
         )
         status |= "failed" in results.counts()
         if hosts.leads():
-            summaries[each] = _report(results, out, sweep)
+            summaries[each] = _report(results, out, sweep, dataset.summary)
             index()
     if len(sweeps) > 1 and hosts.leads() and not settings["dry_run"]:
         print(f"Index: {root / 'index.html'}")
     return int(status)
 
 
-def _report(results: Any, out: Path, sweep: "Planned") -> dict[str, Any]:
+def _report(results: Any, out: Path, sweep: "Planned", said: str) -> dict[str, Any]:
     from jaxsweep.api import reporting
     from jaxsweep.engine.fields import resolve
 
@@ -179,6 +179,7 @@ def _report(results: Any, out: Path, sweep: "Planned") -> dict[str, Any]:
     summary = reporting.write(
         results, out, resolve(sweep.experiment.study, "study") if sweep.experiment.study else None
     )
-    terminal.closing(results, summary, out, time.perf_counter() - began)
+    unsaid = [paragraph for paragraph in summary["finding"] if paragraph != said]
+    terminal.closing(results, summary | {"finding": unsaid}, out, time.perf_counter() - began)
     sys.stdout.flush()
     return summary

@@ -5,6 +5,7 @@ to recover the trees around them, and the compiler drops what it does not use. A
 objects that close over traced hyperparameters, as Flax's `TrainState` holds its optimiser.
 """
 
+import collections
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -153,7 +154,8 @@ class Run:
         require(results is not None, f"{self.schema.name} returned nothing. Return a dict of results.")
         if hasattr(results, "_asdict"):
             results = results._asdict()
-        named = dict(results) if isinstance(results, Mapping) else {"value": results}
+        # JAX sorts a plain dict, and the author's order is the best one for columns and figures.
+        named = collections.OrderedDict(results if isinstance(results, Mapping) else {"value": results})
         if curves:
             require("curves" not in named, "`evaluate` cannot return 'curves': the metrics of `step` go there.")
             named["curves"] = {**curves, "step": self._curve_steps.astype(np.int32)}

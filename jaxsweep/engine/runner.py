@@ -274,7 +274,10 @@ class Runner:
             self._seconds_per_step[program.lanes] = seconds
         self._left, self._running = self._left.take(slice(len(chunk), None)), None
         unpadded = jax.tree.map(lambda leaf: leaf[: len(chunk)], outputs)
-        self._writer.add(chunk.identities, unpadded, seconds, provenance(program, self.traced.precision))
+        spent = np.full(len(chunk), seconds / len(chunk))
+        if self._earlier is not None:
+            spent += self._earlier.loc[chunk.identities, "_seconds"].to_numpy()
+        self._writer.add(chunk.identities, unpadded, spent, provenance(program, self.traced.precision))
         self._progress.advance(0 if job.until else len(chunk), self.work(job), seconds - reported)
         self._resources.seconds["compute"] += seconds
         self._resources.seconds["store"] += time.perf_counter() - began - seconds

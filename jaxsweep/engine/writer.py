@@ -42,11 +42,11 @@ class Writer:
         if self._writing is not None:
             background.wait(self._writing)
 
-    def add(self, identities: np.ndarray, outputs: Any, seconds: float, provenance: dict[str, Any]) -> None:
+    def add(self, identities: np.ndarray, outputs: Any, seconds: np.ndarray, provenance: dict[str, Any]) -> None:
         """Takes a chunk's outputs: what `Run.finish` returned, and the carries of pruned runs."""
         if provenance != self._provenance:
             self.flush()
-        self._chunks.append((identities, (outputs, np.full(len(identities), seconds / len(identities)))))
+        self._chunks.append((identities, (outputs, seconds)))
         self._provenance = provenance
         if time.perf_counter() - self._written_at > _GATHER_SECONDS:
             self.flush()

@@ -21,6 +21,9 @@ def findings(table: pd.DataFrame, axes: Sequence[str], metrics: Sequence[str]) -
     ok = table[table["status"] == "ok"]
     metrics = [metric for metric in metrics if np.isfinite(ok[metric].astype(float)).any()]
     found = Findings()
+    if flat := [metric for metric in metrics if len(ok) > 1 and ok[metric].nunique() == 1]:
+        found.remarks.append(f"The same in every run: {', '.join(f'{m} ({cell(ok[m].max())})' for m in flat)}.")
+        metrics = [metric for metric in metrics if metric not in flat] or metrics[:1]
     for kind, names, limit in (("metrics", metrics, MAX_METRICS), ("axes", axes, MAX_AXES)):
         if names[limit:]:
             found.remarks.append(f"Only {limit} {kind} are drawn. Left out: {', '.join(names[limit:])}.")
@@ -36,7 +39,8 @@ def findings(table: pd.DataFrame, axes: Sequence[str], metrics: Sequence[str]) -
         if len(gridded) > 1:
             found.exhibits.append(_heat_maps(runs, gridded, metric))
         ends = {end: rank(table, axes, metric, end == "highest") for end in ("lowest", "highest")}
-        ends = {end: ranked[ranked["eligible"]].head(_RANKED) for end, ranked in ends.items()}
+        shown = min(_RANKED, (ends["lowest"]["eligible"].sum() + 1) // 2)
+        ends = {end: ranked.head(shown) for end, ranked in ends.items()}
         if len(ends["lowest"]):
             found.headline.append(_extremes(ends, len(axes), metric))
             found.exhibits.append(_best(ends, metric))
@@ -108,6 +112,8 @@ def _against_axes(runs: pd.DataFrame, axes: Sequence[str], shown: Sequence[str],
             panel.set_xlim(-0.5, len(levels) - 0.5)
         elif style.spans_decades(levels):
             style.log_scale(panel, "x")
+        else:
+            panel.locator_params("x", nbins=4)
         if style.spans_decades(runs[metric]):
             style.log_scale(panel)
         panel.set(xlabel=style.plain(axis), ylabel=style.plain(metric))

@@ -89,7 +89,7 @@ def log_scale(axes: Axes, which: str = "y") -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_data_interval()
-    if 0 < low <= high < 200 * low:
+    if 0 < low <= high < (200 if which == "y" else 20) * low:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high > 8 * low else ticker.MaxNLocator(5))
     axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
     axis.set_minor_formatter(ticker.NullFormatter())
@@ -126,7 +126,7 @@ def name_ticks(axes: Axes, which: str, levels: Sequence[Any]) -> None:
     getattr(axes, f"set_{which}ticks")(shown, labels, **turn)
 
 
-def heat_map(axes: Axes, values: pd.DataFrame, form: str = ".2g", **colours: Any) -> Any:
+def heat_map(axes: Axes, values: pd.DataFrame, form: str = ".3g", **colours: Any) -> Any:
     """A pivot table as cells, with their values if they fit. Cells with no value are grey."""
     grid = values.to_numpy(float)
     palette = mpl.colormaps[colours.pop("cmap", SEQUENTIAL)].with_extremes(bad="#dddddd")

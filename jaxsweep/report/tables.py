@@ -28,7 +28,7 @@ def cell(value: Any) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e7 else f"{value:.4g}"
+        return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e7 else f"{value + 0.0:.4g}"
     return str(value)
 
 

@@ -16,7 +16,8 @@ SEEDS = f"Means over seeds, with 95% bootstrap intervals, or each seed's point u
 TREND = "The paper's text has no values for its figures, so its claims are tested as trends."
 ESTIMATES = (
     "Codes are whitened first. The best predictor is a quadratic regression on the code and the action, and "
-    "the least risk is the same estimate for the true state on the same sample, so Δ_enc can be slightly negative."
+    "the least risk is the same estimate for the true state on the same sample. Δ_enc is negative where a "
+    "nonlinear feature is more predictable than the state."
 )
 
 
