@@ -73,7 +73,9 @@ def _with_axes(value: Any) -> Any:
     if len(value) == 1 and (kind := next(iter(value))) in _AXES:
         try:
             return _AXES[kind](*value[kind])
-        except TypeError as error:
+        except ConfigError:
+            raise
+        except (TypeError, ValueError) as error:
             raise ConfigError(
                 f"{kind} takes [low, high{', count' * (kind == 'linspace')}], not {value[kind]!r}."
             ) from error
@@ -160,7 +162,7 @@ class Experiment:
             note = f"{scale.capitalize()} scale: nothing is reduced. For minutes on a CPU, add scale=laptop."
         else:
             note = ""
-        notes = {"title": self.title, "study": self.study, "scale_note": note}
+        notes = {"title": str(self.title), "study": self.study, "scale_note": note}
         return notes | {"experiment": self.name, "scale": scale if self.scales else None}
 
     def load_data(self, overrides: Mapping[str, Any] | None = None) -> Dataset:

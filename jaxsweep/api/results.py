@@ -4,12 +4,13 @@ import collections
 import dataclasses
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from jaxsweep.errors import SweepError, require, unknown
 from jaxsweep.report import statistics
@@ -100,7 +101,9 @@ class Results:
             keep &= np.asarray(condition, bool)
         for name, wanted in values.items():
             column = self._column(name)
-            keep &= column.isna() if wanted is None else column.isin(wanted if isinstance(wanted, list) else [wanted])
+            if isinstance(wanted, tuple):  # It may be one value of a tuple field.
+                wanted = [*wanted, f"[{', '.join(map(str, wanted))}]"]
+            keep &= column.isna() if wanted is None else column.isin(wanted if is_list_like(wanted) else [wanted])
         return dataclasses.replace(self, _planned=self._rows[np.asarray(keep)])
 
     def block(self, *names: str) -> "Results":
@@ -130,8 +133,7 @@ class Results:
         """For each row, its curves and their `step`: a task's metrics, or what a function returned as `curves`."""
 
         def complete(curves: Any) -> dict[str, np.ndarray]:
-            named = curves if isinstance(curves, dict) else {} if curves is None else {"curve": curves}
-            named = {name: curve for name, curve in named.items() if isinstance(curve, np.ndarray) and curve.ndim == 1}
+            named = dict(_lines(curves, "" if isinstance(curves, dict) else "curve"))
             if not named:
                 return {}
             length = max(map(len, named.values()))
@@ -150,7 +152,7 @@ class Results:
             for name in dict.fromkeys(["step", *(name for found in series for name in found)])
         }
         runs = self.table[[*self.axes, "seed"]].iloc[rows].reset_index(drop=True)
-        tidy = statistics.beside(runs, pd.DataFrame(columns)).astype({"step": int})
+        tidy = statistics.beside(runs, pd.DataFrame(columns))
         return tidy.dropna(subset=list(columns)[1:], how="all").reset_index(drop=True)
 
     def _metric(self, metric: str) -> str:
@@ -170,14 +172,15 @@ class Results:
         names = self.metrics if metrics is None else [self._metric(name) for name in np.atleast_1d(metrics).tolist()]
         require(names, f"{self.name} has no metrics to summarise.")
         parts = [statistics.summarize(self.table, by, name) for name in names]
+        parts = [part.rename(columns={"metric": "metric (field)"}) for part in parts]
         for name, part in zip(names, parts, strict=True):
-            part.insert(len(by), "metric", name, allow_duplicates=True)
+            part.insert(len(by), "metric", name)
         return pd.concat(parts, ignore_index=True)
 
     def ranking(self, metric: str, maximize: bool = False) -> pd.DataFrame:
         """Configurations from best to worst, by the mean over seeds made worse by one standard error.
 
-        One with a seed that is not `ok`, or with fewer seeds than another, is not `eligible` and comes last.
+        One with a seed that is not `ok` is not `eligible`, and comes last.
         """
         return statistics.rank(self.table, self.axes, self._metric(metric), maximize).reset_index(drop=True)
 
@@ -216,13 +219,22 @@ class Results:
         return self.table.drop(columns=[name for name in self.fields if self.axes and name not in self.axes])
 
 
+def _lines(tree: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
+    """The one-dimensional arrays in nested dicts, by their dotted names."""
+    if isinstance(tree, dict):
+        for key, child in tree.items():
+            yield from _lines(child, f"{name}.{key}" if name else str(key))
+    elif isinstance(tree, np.ndarray) and tree.ndim == 1:
+        yield name, tree
+
+
 def load(store: str | Path, name: str | None = None, version: int | None = None) -> Results:
     """Reads a store, or the output folder of a report. It runs none of their code and starts no device.
 
     Without `name`, it gives the latest version of every sweep, with a `sweep` column if there are several.
     """
     folder = Path(store).expanduser()
-    if snapshot.exists(folder):
+    if snapshot.exists(folder) and not (folder / sweeps.MARKER).exists():
         rows, about = snapshot.read(folder)
         if name not in (None, about["name"]):
             raise unknown("sweep", name, [about["name"]])
@@ -237,5 +249,5 @@ def load(store: str | Path, name: str | None = None, version: int | None = None)
     if len(versions) == 1:
         return Results(names[0], frames[0], versions[0].about)
     fields = dict.fromkeys(["sweep", *(field for found in versions for field in found.about["fields"])])
-    rows = pd.concat([frame.assign(sweep=each) for each, frame in zip(names, frames, strict=True)], ignore_index=True)
+    rows = sweeps.concatenate([frame.assign(sweep=each) for each, frame in zip(names, frames, strict=True)])
     return Results(", ".join(names), rows, {"task": "", "fields": list(fields), "notes": {}})

@@ -45,7 +45,7 @@ def _check(search: Any, **least: int) -> None:
 
 
 def _require_metric(session: Session, runs: Runs, metric: str) -> None:
-    session.trace(runs)
+    session.trace(runs, searching=True)
     for runner in session.runners():
         if metric not in runner.traced.metrics:
             raise unknown("metric", metric, runner.traced.metrics)
@@ -82,7 +82,7 @@ class Halving:
         plans, since = [], 0.0
         for rung in reversed(range(self.rungs)):
             until = float(self.factor) ** -rung
-            plans.append(session.compute(runs, since, until, keep=True))
+            plans.append(session.compute(runs, since, until, searching=True))
             configuration, ranked = _ranked(read(plans[-1]), runs, self.metric, self.maximize)
             survivors = ranked.index[ranked["eligible"]][: math.ceil(len(ranked) / self.factor)]
             runs, since = runs.take(np.flatnonzero(np.isin(configuration, survivors))), until
@@ -140,7 +140,7 @@ class Optuna:
             ]
             runs = expand(schema, named, seeds)
             _require_metric(session, runs, self.metric)
-            plans.append(session.compute(runs, keep=True))
+            plans.append(session.compute(runs, searching=True))
             results = read(plans[-1])
             for trial, block in zip(trials, named, strict=True):
                 own = results.block(block.name).table.reindex(columns=["status", self.metric])

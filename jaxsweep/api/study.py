@@ -11,7 +11,7 @@ from jaxsweep.report import generic, style
 from jaxsweep.report.claims import Claim
 from jaxsweep.report.findings import Figure, Findings, Table
 from jaxsweep.report.statistics import group_numbers
-from jaxsweep.report.tables import cell
+from jaxsweep.report.tables import settings
 
 _MAX_SPLITS = 8
 
@@ -41,7 +41,7 @@ class Exhibit:
         extra = [axis for axis in runs.axes if axis not in shown and cells[axis].nunique(dropna=False).max() > 1]
         numbers = group_numbers(runs.table, extra)
         parts = (runs.where(numbers == number) for number in range(numbers.max(initial=-1) + 1))
-        return extra, ((", ".join(f"{a}={cell(part.table[a].iloc[0])}" for a in extra), part) for part in parts)
+        return extra, ((settings({a: part.table[a].iloc[0] for a in extra}), part) for part in parts)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -30,6 +30,7 @@ SETTINGS = (
 )
 # What an experiment's file puts at the top level if it begins with `# @package _global_`.
 _EXPERIMENT_KEYS = ("task", "title", "study", "grid", "blocks", "scales", "parts")
+_PATHS = ("out", "store", "data.path")
 MAX_CONFIGS = 10_000
 
 
@@ -113,6 +114,12 @@ class Composer(contextlib.ExitStack):
             return f"+{word.lstrip('+')}"
         if override.key_or_group in ("scale", "search"):
             return word.lstrip("+")
+        if (
+            override.key_or_group in _PATHS
+            and not override.is_sweep_override()
+            and type(override.value()) in (int, float)
+        ):
+            return "++{}='{}'".format(*word.lstrip("+").split("=", 1))  # Hydra reads 2027_01_02 as a number.
         return word if self._is_group(override) else f"++{word.lstrip('+')}"
 
     def compose(self, words: Sequence[str]) -> DictConfig:
@@ -140,19 +147,26 @@ class Composer(contextlib.ExitStack):
         if override.is_interval_sweep():
             interval: Any = override.value()
             return [{"log_uniform" if "log" in interval.tags else "uniform": [interval.start, interval.end]}]
+        require(getattr(override.value(), "step", 1), f"{override.input_line} has a step of zero.")
         choices = list(itertools.islice(override.sweep_iterator(Transformer.identity), 5_000_001))
         require(choices, f"{override.input_line} has no values.")
         return [Override._convert_value(choice) for choice in choices]
 
     def jobs(self, words: Sequence[str], multirun: bool) -> list[Job]:
         fixed: list[str] = []
+        seen: set[str] = set()
         groups: dict[str, list[str]] = {}
         swept: dict[str, list[Any]] = {}
         for word in words:
             override = self._parse(word)
             key, is_sweep = override.key_or_group, override.is_sweep_override()
-            repeated = key in groups or key in swept or any(self._parse(w).key_or_group == key for w in fixed)
-            require(not repeated, f"{key} is overridden twice. Give it once.")
+            meant = key if key.split(".")[0] in ("fields", *SETTINGS) else f"fields.{key}"
+            require(meant not in seen, f"{key} is overridden twice. Give it once.")
+            seen.add(meant)
+            require(
+                key.split(".")[0] not in _EXPERIMENT_KEYS and not key.startswith("experiment.") and key != "fields",
+                f"{key} belongs to the experiment's file. Override a field by its own name, or as fields.NAME.",
+            )
             require(
                 key.split(".")[0] != "hydra",
                 f"{key} has no effect here. `out` and `store` say where results go.",
@@ -160,7 +174,9 @@ class Composer(contextlib.ExitStack):
             if self._is_group(override) and not override.is_delete():
                 options: Any = self._choices(override, multirun) if is_sweep else [override.value()]
                 for option in options:
-                    if option is not None and not isinstance(option, list) and str(option) not in self.options(key):
+                    if str(option) not in self.options(key) and (
+                        key in ("experiment", "scale") or isinstance(option, str)
+                    ):
                         raise unknown(key, option, self.options(key))
                 groups[key] = [f"{word.partition('=')[0]}={option}" for option in options] if is_sweep else [word]
             elif is_sweep:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxsweep.api.experiment import Experiment, build
 from jaxsweep.cli.compose import SETTINGS, Job
+from jaxsweep.engine.fields import resolve
 from jaxsweep.engine.grid import Block, Runs, expand
 from jaxsweep.errors import require, unknown
 
@@ -30,7 +31,12 @@ class Planned:
     def search(self) -> Any:
         search = self.settings["search"]
         require(not search or "_target_" in search, "Choose a search first: search=halving or search=optuna.")
+        drawn_twice = search and "Optuna" in search["_target_"] and self.settings["samples"]
+        require(not drawn_twice, "Optuna draws its own points: set search.trials, not samples.")
         return build(search, "search") if search else None
+
+    def study(self) -> Any:
+        return resolve(self.experiment.study, "study") if self.experiment.study else None
 
     def runs(self, scale: str) -> Runs:
         """Expands the grid, which checks every value. A search that draws its own points is checked on one."""

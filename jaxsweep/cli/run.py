@@ -80,7 +80,8 @@ def _check(jobs: Sequence[Job], defaults: DictConfig) -> None:
             raise unknown("setting", f"{key}.{name}", [f"{key}.{valid}" for valid in defaults[key]])
     require(isinstance(settings["dry_run"], bool), f"dry_run must be true or false, not {settings['dry_run']!r}.")
     for key in ("out", "store"):
-        require(isinstance(settings[key], str | int | None), f"{key} must be a path, not {settings[key]!r}.")
+        require(isinstance(settings[key], str | None), f"{key} must be a path, not {settings[key]!r}.")
+    require(not settings["out"] or settings["out"] != settings["store"], "out and store must be different folders.")
 
 
 def _folder(out: Any, name: str) -> Path:
@@ -113,6 +114,8 @@ def _sweeps(sweeps: Sequence["Planned"], name: str, title: str, command: str) ->
 
     scales = [choose_scale(sweep.settings["scale"]) for sweep in sweeps]
     grids = [sweep.runs(scale) for sweep, scale in zip(sweeps, scales, strict=True)]
+    for sweep in sweeps:
+        sweep.study()
     datasets = [sweep.experiment.load_data(sweep.settings["data"]) for sweep in sweeps]
 
     from jaxsweep.api.sweep import preview
@@ -173,12 +176,9 @@ def _sweeps(sweeps: Sequence["Planned"], name: str, title: str, command: str) ->
 
 def _report(results: Any, out: Path, sweep: "Planned", said: str) -> dict[str, Any]:
     from jaxsweep.api import reporting
-    from jaxsweep.engine.fields import resolve
 
     began = time.perf_counter()
-    summary = reporting.write(
-        results, out, resolve(sweep.experiment.study, "study") if sweep.experiment.study else None
-    )
+    summary = reporting.write(results, out, sweep.study())
     unsaid = [paragraph for paragraph in summary["finding"] if paragraph != said]
     terminal.closing(results, summary | {"finding": unsaid}, out, time.perf_counter() - began)
     sys.stdout.flush()

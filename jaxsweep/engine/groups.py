@@ -21,9 +21,15 @@ class Inputs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Runs in the order of their identities, so that the order of a grid never changes its chunks."""
+    """Runs in the order of their identities, so that the order of a grid never changes its chunks.
+
+    Attributes:
+        signature: Equal for groups that are the same in this process.
+        description: Its fields' static values and batched shapes, as text that is the same in any process.
+    """
 
     signature: Hashable
+    description: str
     example: dict[str, Any]
     title: str
     rows: np.ndarray
@@ -71,7 +77,8 @@ def group(runs: Runs) -> list[Group]:
         identities = _identities(static, inputs)
         signature = tuple(signatures[name][runs.codes[name][row]] for name in fields)
         title = ", ".join(f"{name}={static[name]}" for name in splitting if name in static)
-        found = Group(signature, runs.values(row), title, rows, identities, inputs)
+        description = json.dumps([static, {name: column.shape[1:] for name, column in values.items()}])
+        found = Group(signature, description, runs.values(row), title, rows, identities, inputs)
         groups.append(found.take(np.argsort(identities)))
     return groups
 

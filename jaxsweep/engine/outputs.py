@@ -30,12 +30,17 @@ def _sort(returned: Mapping[str, Any], batch_axes: int) -> tuple[dict[str, Any],
 
 def check_names(schema: Schema, returned: Mapping[str, Any]) -> list[str]:
     """The names of the columns that one run returns."""
-    columns, _ = _sort(returned, batch_axes=0)
+    columns, stored = _sort(returned, batch_axes=0)
     for name in {*columns, *map(str, returned)}:
         require(
             not (name in columns and (name in schema.fields or name in RESERVED)) and not name.startswith("_"),
             f"{schema.name} returns '{name}', a name that the table already uses. Rename that result.",
         )
+    curves = {path[1:]: leaf.shape for path, leaf in stored.items() if path[0] == "curves" and leaf.ndim == 1}
+    require(
+        ("step",) not in curves or len(set(curves.values())) == 1,
+        f"{schema.name} returns curves with a `step`, so each needs one value for each step.",
+    )
     return list(columns)
 
 
@@ -51,6 +56,9 @@ def tabulate(
             metrics[name] = column = column.astype(np.float64)
             if name not in schema.optional:
                 diverged |= ~np.isfinite(column)
+    for path, array in arrays.items():
+        if path[0] == "params" and "params" not in schema.optional:
+            diverged |= ~np.isfinite(array).reshape(len(identities), -1).all(axis=1)
     status = np.where(diverged, "diverged", "pruned" if pruned_step else "ok")
     steps = {name: np.where(step > 0, step.clip(max=pruned_step or None), np.nan) for name, step in own.items()}
     if pruned_step:

@@ -50,10 +50,13 @@ class Session:
         local = next(device for device in chosen if device.process_index == jax.process_index())
         budget = hosts.decide(lambda: device_choice.memory_budget(local, memory))
         self.schema, self.name, self.computed, self._local = schema, name, 0, local
-        self.resources = Resources(store, chosen, budget, chunk_size, _host_arrays(data))
+        with self._configured():
+            self.resources = Resources(store, chosen, budget, chunk_size, _host_arrays(data))
         self._notes, self._visible = notes, progress and hosts.leads()
         self._context = f"{local.platform} {data_digest(self.resources.shared)}"
         self._runners: dict[Hashable, Runner | Exception] = {}
+        # With its group, so that a change of code that gives one group another's program is still a change.
+        self._programs: set[str] = set()
         self._key_pointed_out = False
         self._searched: set[str] = set()  # A run that a search continues counts as computed once.
         # JAX remembers traces by function, and would miss a change to a global that an inner function reads.
@@ -75,12 +78,12 @@ class Session:
         return {
             "task": self.schema.path,
             "fields": list(self.schema.fields),
-            "programs": sorted({runner.traced.program for runner in self.runners()}),
+            "programs": sorted(self._programs),
             "notes": self._notes,
         }
 
-    def trace(self, runs: Runs) -> list[tuple[Group, Runner | Exception]]:
-        """Groups the runs and traces each new program. Raises if nothing at all can run."""
+    def trace(self, runs: Runs, searching: bool = False) -> list[tuple[Group, Runner | Exception]]:
+        """Groups the runs and traces each new program. Raises if nothing can run, and no search goes on."""
         began = time.perf_counter()
         groups, known = group(runs), set(self._runners)
         for found in groups:
@@ -89,17 +92,18 @@ class Session:
                     with self._configured():
                         traced = trace(self.schema, found, self.resources.shared, self._context)
                     self._runners[found.signature] = Runner(traced, self.resources)
+                    self._programs.add(files.digest(f"{found.description}{traced.program}".encode()))
                 except UntraceableError:
                     raise
                 except Exception as error:
                     self._runners[found.signature] = error
         pairs = [(found, self._runners[found.signature]) for found in groups]
-        if not self.runners():
+        if not self.runners() and not searching:
             raise next(error for _, error in pairs if isinstance(error, Exception))
         for found, outcome in pairs:
             if isinstance(outcome, Exception) and found.signature not in known:
                 self._announce(found, outcome)
-        keyless = not any(runner.traced.uses_key for runner in self.runners())
+        keyless = self.runners() and not any(runner.traced.uses_key for runner in self.runners())
         if keyless and not self._key_pointed_out and len(np.unique(runs.seeds)) > 1:
             self._key_pointed_out = True
             message = f"{self.schema.name} never uses its key, so all its seeds give the same result."
@@ -151,12 +155,12 @@ class Session:
             rows.append(row)
         return pd.DataFrame(rows)
 
-    def compute(self, runs: Runs, since: float = 0, until: float = 1, keep: bool = False) -> pd.DataFrame:
+    def compute(self, runs: Runs, since: float = 0, until: float = 1, searching: bool = False) -> pd.DataFrame:
         """Takes runs from one share of their steps to another, and returns their plan.
 
-        With `keep`, compiled programs stay in memory for the next call.
+        While `searching`, compiled programs stay in memory for the next call.
         """
-        pairs = self.trace(runs)
+        pairs = self.trace(runs, searching)
         began = time.perf_counter()
         columns = {name: np.full(len(runs), "", object) for name in ("run", "exception", "_base", "_program")}
         jobs: list[tuple[Runner, Job]] = []
@@ -173,12 +177,12 @@ class Session:
         plan = self._record(runs, columns, until)
         self.resources.seconds["plan"] += time.perf_counter() - began
 
-        errors = self._run(jobs, keep)
+        errors = self._run(jobs, searching)
         for job, error in errors:
             columns["exception"][job.runs.rows] = one_line(error)
         if errors:
             plan = self._record(runs, columns, until)
-            if not keep and (columns["exception"] != "").all() and isinstance(errors[0][1], TooLargeError):
+            if not searching and (columns["exception"] != "").all() and isinstance(errors[0][1], TooLargeError):
                 raise errors[0][1]
         return plan
 
@@ -187,7 +191,7 @@ class Session:
         hosts.decide(lambda: sweeps.record(self.resources.store, self.name, plan, self.about()))
         return plan
 
-    def _run(self, jobs: list[tuple[Runner, Job]], keep: bool) -> list[tuple[Job, Exception]]:
+    def _run(self, jobs: list[tuple[Runner, Job]], searching: bool) -> list[tuple[Job, Exception]]:
         work = sum(len(job.runs) * runner.work(job) for runner, job in jobs)
         progress = Progress(self.name, sum(len(job.runs) for _, job in jobs), work, self._visible)
         errors: dict[int, Exception] = {}
@@ -213,8 +217,8 @@ class Session:
                     with isolated(index):
                         runner.compute(job, progress)
                         self.computed += len(set(job.runs.identities) - self._searched)
-                        self._searched.update(job.runs.identities if keep else ())
-                if not keep:
+                        self._searched.update(job.runs.identities if searching else ())
+                if not searching:
                     runner.program = None
                     if index % 8 == 7:  # JAX's own caches would otherwise grow with every group.
                         jax.clear_caches()
@@ -226,6 +230,9 @@ def _host_arrays(data: Any) -> Any:
         array = np.asarray(leaf)
         where = f"data{jax.tree_util.keystr(path)}"
         require(array.dtype.kind in "biufcV", f"{where} must be an array of numbers, not of {array.dtype}.")
+        if array.dtype.kind in "iu":
+            narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+            require(np.array_equal(narrowed, array), f"{where} has integers beyond 32 bits, which JAX would wrap.")
         return array
 
     return jax.tree.map_with_path(convert, data)

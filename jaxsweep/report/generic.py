@@ -11,7 +11,7 @@ from matplotlib.colors import LogNorm
 from jaxsweep.report import style
 from jaxsweep.report.findings import Figure, Findings, Table
 from jaxsweep.report.statistics import estimate, group_numbers, rank
-from jaxsweep.report.tables import cell
+from jaxsweep.report.tables import cell, settings
 
 MAX_METRICS, MAX_AXES = 12, 6
 _MAX_LEVELS, _MAX_POINTS, _RANKED = 30, 5000, 5
@@ -57,10 +57,11 @@ def against(table: pd.DataFrame, axes: Sequence[str], drawn: Sequence[str], metr
 def _extremes(ends: Mapping[str, pd.DataFrame], axes: int, metric: str) -> str:
     def describe(end: str) -> str:
         row = ends[end].astype(object).iloc[0]
-        where = ", ".join(f"{name}={cell(value)}" for name, value in row.iloc[:axes].items())
-        return f"{end} at {where} (mean {cell(row['mean'])})"
+        return f"at {settings(row.iloc[:axes])} (mean {cell(row['mean'])})"
 
-    return f"{metric} is {describe('lowest')} and {describe('highest')}."
+    if describe("lowest") == describe("highest"):
+        return f"Among the runs that ended ok, {metric} ranks first both ways {describe('lowest')}."
+    return f"{metric} is lowest {describe('lowest')} and highest {describe('highest')}."
 
 
 def _best(ends: Mapping[str, pd.DataFrame], metric: str) -> Table:
@@ -68,7 +69,7 @@ def _best(ends: Mapping[str, pd.DataFrame], metric: str) -> Table:
     frame = frame.drop(columns=["runs", "excluded", "eligible"]).rename(columns={"sem": "standard error"})
     caption = (
         f"The configurations with the lowest and the highest {metric}. The score is the mean over seeds, "
-        "made worse by one standard error. Configurations with an excluded or missing seed are not ranked."
+        "made worse by one standard error. Configurations with an excluded run are not ranked."
     )
     return Table(f"best_{metric}", caption, frame)
 
@@ -154,7 +155,7 @@ def learning_curves(runs: pd.DataFrame, axes: Sequence[str], curves: Sequence[Ma
     for panel, name in zip(drawn, names, strict=True):
         for number in range(group.max() + 1):
             rows = np.flatnonzero(group == number).tolist()
-            label = ", ".join(f"{axis}={cell(runs[axis].iloc[rows[0]])}" for axis in by)
+            label = settings({axis: runs[axis].iloc[rows[0]] for axis in by})
             lines = [pd.Series(curves[row][name], curves[row]["step"]) for row in rows if name in curves[row]]
             if lines:
                 values = pd.concat(lines, axis=1).sort_index().interpolate("index", limit_area="inside")

@@ -96,7 +96,7 @@ def build(
         packed=packed,
         embedded=embedded,
         excluded=_shown(excluded.head(_EXCLUDED_ROWS)) | {"total": len(excluded)},
-        fixed={name: tables.cell(value) for name, value in fixed.items()},
+        fixed=[tables.settings({name: value}) for name, value in fixed.items()],
         about=about,
     )
     contents["runs.csv"] = tables.to_csv(table)

@@ -123,14 +123,14 @@ def rank(table: pd.DataFrame, by: Sequence[str], metric: str, maximize: bool = F
     """Configurations from best to worst. The index holds their `group_numbers`.
 
     The score is the mean over seeds, made worse by one standard error, which exactly cancels the gain
-    from one lucky seed. A configuration with an excluded run, or with fewer seeds than another, is not
-    `eligible` and comes last.
+    from one lucky seed. A configuration with a single seed is charged the largest standard deviation of the
+    others. One with an excluded run is not `eligible`, and comes last.
     """
     groups, means = _by_seed(table, by, metric)
-    spread = means.groupby(level=0).agg(["mean", "sem"]).reindex(groups.index)
-    sign = -1 if maximize else 1
-    complete = groups["excluded"] == 0
-    spread["score"] = spread["mean"] + sign * spread["sem"].fillna(0)
-    spread["eligible"] = complete & (groups["seeds"] == groups["seeds"][complete].max())
+    spread = means.groupby(level=0).agg(["mean", "sem", "std"]).reindex(groups.index)
+    sign, eligible = -1 if maximize else 1, groups["excluded"] == 0
+    unknown_error = np.nan_to_num(spread.pop("std")[eligible].max())
+    spread["score"] = spread["mean"] + sign * spread["sem"].fillna(unknown_error)
+    spread["eligible"] = eligible
     order = np.lexsort((sign * spread["score"], ~spread["eligible"]))
     return beside(groups, spread).iloc[order]

@@ -22,14 +22,25 @@ _LATEX = str.maketrans(
 def cell(value: Any) -> str:
     """A value for people to read.
 
-    >>> cell(0.123456), cell(float("nan")), cell(12000.0)
-    ('0.1235', '–', '12000')
+    >>> cell(1 / 3), cell(0.99999), cell(float("nan")), cell(12000.0)
+    ('0.3333', '0.99999', '–', '12000')
     """
     if pd.isna(value):
         return "–"
     if isinstance(value, float | np.floating):
+        if float(f"{value:.7g}") == value:  # Someone typed it, and 0.99999 is not 1.
+            return f"{value + 0.0:.7g}"
         return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e7 else f"{value + 0.0:.4g}"
     return str(value)
+
+
+def settings(fields: Any) -> str:
+    """Fields and their values, from a mapping or a row.
+
+    >>> settings({"lr": 0.1, "clip": None})
+    'lr=0.1, clip=None'
+    """
+    return ", ".join(f"{name}={'None' if pd.isna(value) else cell(value)}" for name, value in fields.items())
 
 
 def cells(frame: pd.DataFrame) -> list[list[str]]:

@@ -89,11 +89,20 @@ def find(store: Path, name: str, number: int | None = None) -> Version:
     return found[number or len(found)]
 
 
+def concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The rows of several calls. A field that has numbers in one and text in another becomes text."""
+    rows = pd.concat(frames, ignore_index=True)
+    for name, column in rows.items():
+        if column.dtype == object and pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
+            rows[name] = column.map(str, na_action="ignore")
+    return rows
+
+
 def combine(plans: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """One row for each run of several plans: the one that trains it furthest, and of those the latest."""
     if len(plans) == 1:
         return plans[0]
-    rows = pd.concat(plans, ignore_index=True)
+    rows = concatenate(plans)
     # A run that failed to trace has no program, and yields to the same run from a call that worked.
     rows = rows[(rows["_base"] != "") | ~rows["run"].isin(rows["run"][rows["_base"] != ""])]
     rows = rows.assign(_order=rows.groupby(["run", "_base"], sort=False).ngroup())

@@ -57,3 +57,23 @@ def test_best_favours_neither_a_lucky_seed_nor_a_survivor():
     assert best.table["kind"].tolist() == [0, 0, 0] and best.arrays()["params"].tolist() == [0, 0]
     assert results.ranking("loss")["eligible"].tolist() == [True, True, False]
     assert results.summary()["excluded"].tolist() == [1, 0, 0]
+
+
+def test_blocks_with_different_numbers_of_seeds_are_ranked_together():
+    def run(key, x: float):
+        return {"loss": x + 0.01 * jax.random.normal(key)}
+
+    blocks = [jaxsweep.Block({"x": x}, seeds=seeds) for x, seeds in [(3, 5), (2, 2), (1, 1)]]
+    assert jaxsweep.sweep(run, blocks).ranking("loss")["x"].tolist() == [1, 2, 3]
+
+
+def test_unusual_axes_and_curves_survive_the_store_and_a_report():
+    def run(key, size=(1, 2), mode=None):
+        return {"y": sum(size), "curves": {"step": jnp.array([0.0, 0.5]), "train": {"loss": jnp.ones(2)}}}
+
+    jaxsweep.sweep(run, {"mode": 0.5}, store="store")
+    jaxsweep.sweep(run, {"mode": [0.1, "auto", None], "size": [(1, 2), (3, 4)]}, store="store")
+    results = jaxsweep.load("store")
+    assert results.where(size=(3, 4), seed=range(2)).table["y"].tolist() == [7] * 3
+    assert results.curves()[["step", "train.loss"]].head(2).to_numpy().tolist() == [[0, 1], [0.5, 1]]
+    assert results.report("out").exists()

@@ -64,3 +64,11 @@ def test_searches_run_from_the_command_line(options, finished):
     write_experiment("descent", "task: helpers.Descent")
     assert command(f"--config-dir configs +experiment=descent lr={{log_uniform:[1e-3,0.1]}} out=out {options}") == 0
     assert (pd.read_csv("out/runs.csv")["status"] == "ok").sum() == finished
+
+
+def test_optuna_goes_on_past_a_failing_group():
+    def run(key, n: int):
+        return {"y": 1 / (n - 2)}
+
+    results = jaxsweep.sweep(run, {"n": [1, 2]}, search=jaxsweep.Optuna("y", trials=6, batch=1))
+    assert results.table["status"].tolist() == ["failed", "ok"]

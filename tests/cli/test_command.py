@@ -40,8 +40,8 @@ def test_a_run_writes_a_dated_folder_and_says_its_scale(capsys):
 
 
 def test_an_override_beats_every_block_and_the_scale():
-    assert command(f"{OWN} points=7 slope=[3,4] seeds=[5] out=out") == 0
-    assert runs()[["slope", "points", "seed"]].to_numpy().tolist() == [[3, 7, 5], [4, 7, 5]]
+    assert command(f"{OWN} points=7 slope=[3,4] seeds=[5] out=2027_01_02") == 0
+    assert runs("2027_01_02")[["slope", "points", "seed"]].to_numpy().tolist() == [[3, 7, 5], [4, 7, 5]]
 
 
 def test_a_multirun_is_one_table_in_shared_programs(capsys):
@@ -110,11 +110,20 @@ def test_a_failed_group_gives_a_report_and_a_nonzero_status():
         ("+experiment=linear_theory platform=gpu", "asks for a GPU, and JAX found only a CPU"),
         ("+experiment=linear_theory slurm.partiton=a", "Did you mean 'slurm.partition'"),
         ("+experiment=linear_theory slurm.time=soon", "slurm.time must be"),
+        ("+experiment=linear_theory grid.beta=1", "Override a field by its own name"),
+        ("+experiment=linear_theory beta=1 fields.beta=2", "overridden twice"),
+        ("+experiment=linear_theory beta={linspace:[0,1,-2]}", "linspace takes"),
+        ("-m +experiment=linear_theory beta=range(1,4,0)", "step of zero"),
+        ("+experiment=linear_theory scale=null", "Unknown scale"),
+        ("+experiment=[coverage,representation]", "Unknown experiment"),
+        ("+experiment=linear_theory out=outputs/store", "different folders"),
+        ("--config-dir configs +experiment=no_study", "study: cannot import"),
         ("--config-dir configs +experiment=broken", "Broken YAML"),
     ],
 )
 def test_bad_input_gets_one_line_before_any_work(line, message):
     write_experiment("broken", "task: [unclosed")
+    write_experiment("no_study", "task: helpers.line\nstudy: missing.STUDY")
     with pytest.raises(jaxsweep.SweepError, match=message) as caught:
         command(line)
     assert "\n" not in one_line(caught.value) and not Path("outputs/store").exists()

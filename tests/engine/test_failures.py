@@ -38,6 +38,18 @@ def test_a_function_diverges_unless_the_metric_is_optional():
     assert jaxsweep.sweep(run, {"x": [1, -1]}).counts() == {"ok": 2}
 
 
+def test_parameters_that_are_not_finite_diverge_a_function():
+    def run(key, x: float):
+        return {"accuracy": 1.0, "params": {"w": jnp.log(jnp.full(3, x))}}
+
+    assert jaxsweep.sweep(run, {"x": [1, -1]}).table["status"].tolist() == ["ok", "diverged"]
+
+
+def test_integers_that_would_wrap_are_refused():
+    with pytest.raises(jaxsweep.ConfigError, match=r"data\['time'\] has integers beyond 32 bits"):
+        jaxsweep.sweep(lambda key, data: {"y": data["time"][0]}, data={"time": np.array([2**40])})
+
+
 def test_an_exception_costs_only_its_group_and_is_tried_again(capsys):
     broken = {2}
 

@@ -83,6 +83,14 @@ def test_swapped_arguments_and_renamed_results_are_seen():
     assert sweep(lambda key, a=1.0, b=2.0: {"z": b}).metrics == ["z"]
 
 
+def test_versions_are_never_pooled_even_if_they_share_programs():
+    sweep(lambda key, n=0: {"y": n}, {"n": 2})
+    sweep(lambda key, n=0: {"y": n - 1}, {"n": [2, 3]})
+    assert jaxsweep.load("store").table["y"].tolist() == [1, 2]
+    sweep(lambda key, n=0, unused="a": {"y": n - 1}, {"n": [2, 3]})
+    assert len(jaxsweep.load("store")) == 2 and len(jaxsweep.stored("store")) == 3
+
+
 def test_a_python_callback_is_never_reused():
     @dataclasses.dataclass(frozen=True)
     class Callback(jaxsweep.Task):

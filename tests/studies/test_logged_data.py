@@ -75,8 +75,10 @@ SAVED = {
     "upper case and spaces": lambda f: f.to_csv(index=False).upper().replace(",", ", "),
     "blank rows": lambda f: "\n" + f.to_csv(index=False).replace("\n", "\n\n  \n,,,,,\n", 3) + "\n\n",
     "title": lambda f: 'Robot log; "day 2", a, x\n\n' + f.to_csv(index=False),
+    "numpy's header": lambda f: "# " + f.to_csv(index=False),
+    "units": lambda f: f.add_suffix(" (m/s)").to_csv(index=False),
     "trailing delimiters": lambda f: f.to_csv(index=False).replace("\n", ",\n"),
-    "shuffled, with notes": lambda f: f[COLUMNS[::-1]].assign(note="a, b").to_csv(index=False),
+    "shuffled, with notes": lambda f: f[COLUMNS[::-1]].assign(note="1,2").to_csv(index=False),
 }
 
 
@@ -92,12 +94,15 @@ def test_a_csv_as_people_save_it_gives_the_clean_result(how, frame):
         ("x_0,a_0,next_x_0\n1,2,3\n1,2\n", "row 3, column 'next_x_0' is missing"),
         ("x_0,a_0,next_x_0\n1,2,3\noops,2,3\n", "row 3, column 'x_0' holds 'oops'"),
         ("x_0,a_0,next_x_0\n1,2,inf\n", "row 2, column 'next_x_0' holds 'inf'"),
-        ("x_0;a_0;next_x_0\n1,5;1.234;3\n", "holds '1.234'.* decimal commas"),
+        ("x_0;a_0;next_x_0\n1,5;1.234;3\n", "holds '1.234'.* ',' as the decimal mark"),
         ("x_0,a_0,next_x_0\n1,5,2,5,3,5\n", "row 2 has more cells than the header"),
         ("x_0,a_0,next_x_0\n1,2,3\n1,2,3,4\n", "Expected 3 fields in line 3"),
         ("x_0,X_0,a_0,next_x_0\n1,2,3,4\n", "twice"),
         ("x_0,x_2,a_0\n1,2,3\n", "not one numbered series"),
-        ("x_0,x_1,a_0,next_x_0\n1,2,3,4\n", "2 state column.s. and 1"),
+        ("x_0,x_1,a_0,next_x_0\n1,2,3,4\n", "do not match the next states"),
+        ("x_0,a_0,next_x_1\n1,2,3\n", "do not match the next states"),
+        ("x_0,a_0,next_x_0\n1,2,3\nnan,nan,nan\n", "row 3, column 'x_0' holds 'nan'"),
+        ("episode,x_0,a_0\n0,1,2\n1,1,2\n0,1,2\n", "episode '0' comes back in row 4"),
         ("position,force\n1,2\n", "no columns such as x_0. It has position, force"),
         ("x_0,a_0\n1,2\n", "neither next states nor a column 'episode'"),
         ("x_0,a_0,next_x_0\n1,2,3\n".encode("utf-16"), "not UTF-8"),
@@ -125,7 +130,7 @@ def test_pickled_arrays_are_refused():
 
 
 def test_episodes_never_join_across_their_ends():
-    text = "Trial,Angle,Torque\na,1,10\nb,5,50\na,2,20\na,3,\nb,6,\n"
+    text = "Trial,Angle,Torque\na,1,10\na,2,20\na,3,\nb,5,50\nb,6,\n"
     transitions = read(text, states=["angle"], actions=["torque"], episode="trial")
     assert transitions.tolist() == [[1, 10, 2], [2, 20, 3], [5, 50, 6]]
 

@@ -56,9 +56,10 @@ def headline(results: Results) -> str:
 
 
 def is_noise_floor(runs: pd.DataFrame) -> bool:
-    """Whether the inflation is no more than the true dynamics' and is absent from the system, within 10%."""
-    runs = runs[runs["condition"] == "unconstrained"]
-    return bool((runs["ood_inflation"] / runs["ood_floor"]).median() < 1.1 and runs["ood_inflation_s"].median() < 1.1)
+    """Whether there is inflation, no more than the true dynamics', and none on the system; all within 10%."""
+    medians = runs.loc[runs["condition"] == "unconstrained", ["ood_inflation", "ood_floor", "ood_inflation_s"]].median()
+    inflation, floor, on_system = medians
+    return bool(1.1 < inflation < 1.1 * floor and abs(on_system - 1) < 0.1)
 
 
 def dominance_maps(results: Results) -> Any:

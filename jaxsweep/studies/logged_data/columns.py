@@ -18,24 +18,25 @@ class Log(NamedTuple):
     x: np.ndarray
     a: np.ndarray
     next_x: np.ndarray
-    action_names: list[str]
+    columns: dict[str, list[str]]
 
 
 def _folded(name: object) -> str:
-    return str(name).strip().casefold()
+    """A name without its case, the `#` that NumPy puts before a header, or a unit such as ` (m)`."""
+    return re.sub(r"^[#\s]+|\s+[(\[].*[)\]]\s*$", "", str(name)).strip().casefold()
+
+
+def _number(column: str) -> int:
+    match = re.search(r"(\d+)]?$", _folded(column))
+    return int(match[1]) if match else -1
 
 
 def _matching(header: Sequence[str], wanted: Names) -> list[str]:
     """The columns that a list names, or those that are a prefix and a number, in the order of their numbers."""
     if not isinstance(wanted, str):
         return [column for name in wanted for column in header if _folded(column) == _folded(name)]
-    pattern = re.compile(re.escape(_folded(wanted).rstrip("_")) + r"(?:_?(\d+))?")
-    found = [(int(match[1] or -1), column) for column in header if (match := pattern.fullmatch(_folded(column)))]
-    return [column for _, column in sorted(found)]
-
-
-def _numbers(columns: Sequence[str]) -> list[int]:
-    return [int(match[1]) for column in columns if (match := re.search(r"(\d+)\s*$", column))]
+    pattern = re.compile(re.escape(_folded(wanted).rstrip("_")) + r"([_. \[]?\d+]?)?")
+    return sorted((column for column in header if pattern.fullmatch(_folded(column))), key=_number)
 
 
 def _required(header: Sequence[str], wanted: Names, setting: str, path: Path) -> list[str]:
@@ -48,8 +49,8 @@ def _required(header: Sequence[str], wanted: Names, setting: str, path: Path) ->
             if _folded(name) not in folded:
                 raise unknown(f"column in data.{setting}", name, header)
     elif len(found) > 1:
-        numbers = _numbers(found)
-        in_order = len(numbers) == len(found) and numbers == list(range(numbers[0], numbers[0] + len(found)))
+        numbers = list(map(_number, found))
+        in_order = numbers in (list(range(len(found))), list(range(1, len(found) + 1)))
         require(
             in_order,
             f"{path} has {', '.join(found)}: not one numbered series. List those you want in data.{setting}.",
@@ -77,13 +78,14 @@ def _values(table: pd.DataFrame, columns: Sequence[str], path: Path) -> np.ndarr
     for row, column in np.argwhere(~np.isfinite(values))[:1]:
         cell = table[columns[column]].iloc[row]
         fault = "is missing" if pd.isna(cell) else f"holds '{cell}', which is not a finite number"
-        hint = " Other cells have decimal commas." * (table.attrs.get("decimal") == "," and "." in str(cell))
+        mark = table.attrs.get("decimal", ".")
+        hint = f" The first rows have '{mark}' as the decimal mark." * bool(set(str(cell)) & {",", "."} - {mark})
         raise ConfigError(f"{path}: row {table.index[row]}, column '{columns[column]}' {fault}.{hint}")
     return values
 
 
-def _consecutive(table: pd.DataFrame, episode: str | bool, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that have a next one in their episode, and those next rows."""
+def _continued(table: pd.DataFrame, episode: str | bool, path: Path) -> np.ndarray:
+    """The rows whose episode goes on in the next row."""
     episodes = np.zeros(len(table), int)
     if episode is not False:
         require(
@@ -95,9 +97,12 @@ def _consecutive(table: pd.DataFrame, episode: str | bool, path: Path) -> tuple[
         episodes, _ = pd.factorize(table[name])
         for row in table.index[episodes < 0][:1]:
             raise ConfigError(f"{path}: row {row}, column '{name}' is missing.")
-    order = np.argsort(episodes, kind="stable")
-    same = episodes[order[:-1]] == episodes[order[1:]]
-    return order[:-1][same], order[1:][same]
+        for row in table.index[1:][np.diff(episodes) < 0][:1]:
+            raise ConfigError(
+                f"{path}: episode '{table[name][row]}' comes back in row {row}. Sort the rows by episode, "
+                "or give each episode its own name."
+            )
+    return np.flatnonzero(np.diff(episodes) == 0)
 
 
 def read_transitions(
@@ -131,12 +136,14 @@ def read_transitions(
         _required(header, actions, "actions", path),
     )
     x = _values(table, state_names, path)
+    columns = {"states": state_names, "actions": action_names}
     if not next_states and not _matching(header, following):
-        now, then = _consecutive(table, episode, path)
-        return Log(x[now], _values(table.iloc[now], action_names, path), x[then], action_names)
+        now = _continued(table, episode, path)
+        return Log(x[now], _values(table.iloc[now], action_names, path), x[now + 1], columns)
     next_names = _required(header, following, "next_states", path)
+    numbered = isinstance(states, str) and isinstance(following, str)
     require(
-        len(next_names) == len(state_names),
-        f"{path} has {len(state_names)} state column(s) and {len(next_names)} for the next state.",
+        len(next_names) == len(state_names) and not (numbered and _number(next_names[0]) != _number(state_names[0])),
+        f"{path}: the states {state_names} do not match the next states {next_names}.",
     )
-    return Log(x, _values(table, action_names, path), _values(table, next_names, path), action_names)
+    return Log(x, _values(table, action_names, path), _values(table, next_names, path), columns)

@@ -46,7 +46,8 @@ def _csv(path: Path, known: Callable[[Sequence[str]], int]) -> pd.DataFrame:
     rows = [(mark, number, row) for mark, reading in readings.items() for number, row in enumerate(reading)]
     require(any(row for _, _, row in rows), f"{path} is empty.")
     mark, header, names = max(rows, key=lambda found: (known(found[2]), len(found[2])))
-    cells = itertools.chain.from_iterable(readings[mark][header + 1 :])
+    wanted = [index for index, name in enumerate(names) if known([name])]
+    cells = (row[index] for row in readings[mark][header + 1 :] for index in wanted if index < len(row))
     decimal = "," if any(re.fullmatch(r"[+-]?\d*,\d+(e[+-]?\d+)?\s*", cell, re.I) for cell in cells) else "."
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)
@@ -60,6 +61,8 @@ def _csv(path: Path, known: Callable[[Sequence[str]], int]) -> pd.DataFrame:
                 names=range(len(names)),
                 index_col=False,
                 skip_blank_lines=False,
+                keep_default_na=False,
+                na_values=[""],
                 skipinitialspace=True,
                 low_memory=False,
             )

@@ -46,6 +46,8 @@ def trained(results: Results) -> str:
 def margins(results: Results) -> pd.DataFrame:
     notes = results.notes["data"]
     rows = {
+        "state columns": ", ".join(notes["states"]),
+        "action columns": ", ".join(notes["actions"]),
         "ρ_tr, in the actions' units": Estimate(*notes["rho_tr"]).text(),
         "ρ_tr, if the policy were linear": f"{notes['linear_rho_tr']:.3g}",
         "least unexplained share of an action direction": f"{notes['excited_share']:.1%}",

@@ -30,7 +30,7 @@ def load(
     episode: str | bool = "episode",
 ) -> jaxsweep.Dataset:
     """Reads a log as `read_transitions` does, estimates its margins, and holds out every fifth stretch of it."""
-    x, a, next_x, action_names = read_transitions(path, states, actions, next_states, episode)
+    x, a, next_x, columns = read_transitions(path, states, actions, next_states, episode)
     margins = estimate_margins(x, a, next_x)
     scaling = {"x_mean": x.mean(0), "x_scale": x.std(0), "a_mean": a.mean(0), "a_scale": a.std(0)}
     scaling |= {name: np.where(scaling[name] > 0, scaling[name], 1) for name in ("x_scale", "a_scale")}
@@ -43,7 +43,7 @@ def load(
         "test": Transitions(*(part[test] for part in standard)),
         "action_scale": scaling["a_scale"].astype(np.float32),
     }
-    notes = dataclasses.asdict(margins) | {"transitions": len(x), "actions": action_names}
+    notes = dataclasses.asdict(margins) | {"transitions": len(x), **columns}
     notes["scaling"] = {name: values.tolist() for name, values in scaling.items()}
     return jaxsweep.Dataset(arrays, notes, verdict(notes))
 

@@ -44,7 +44,8 @@ def verdict(notes: Mapping[str, Any]) -> str:
     amplification = "without bound" if unbounded else f"by 1/ρ_tr = {1 / rho.value:.3g}"
     departed = ", ".join(f"{name} ({notes['departures'][name]:.2f})" for name in departures(notes))
     return (
-        f"Can a world model be identified from these {notes['transitions']:,} transitions? {answer(notes)} "
+        f"Can a world model be identified from these {notes['transitions']:,} transitions, with "
+        f"{len(notes['states'])} state and {len(notes['actions'])} action column(s)? {answer(notes)} "
         f"ρ_tr is {rho.text()} and γ_rep is {gamma.text()}. The least excited action direction is {direction}, "
         f"along which an error on the data can be amplified {amplification}. "
         + (f"Departures from the linear-Gaussian assumptions: {departed}." if departed else "")

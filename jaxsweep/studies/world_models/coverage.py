@@ -87,7 +87,7 @@ def planning(results: Results) -> Any:
 
 
 def theorem_3(results: Results) -> pd.DataFrame:
-    means = results.table.groupby(SIGMA)[["rho_tr", "theorem3_beh", "theorem3_cf"]].mean().round(6)
+    means = results.table.groupby(SIGMA)[["rho_tr", "theorem3_beh", "theorem3_cf"]].mean().round(5)
     bound = DELTA / means["rho_tr"].where(means["rho_tr"] > ZERO)
     trained = results.table.groupby(SIGMA)["amplification"].median()
     means.columns = ["ρ_tr", "error on the policy", "error off it"]

@@ -43,7 +43,7 @@ def views(results: Results, by: str) -> dict[Any, dict[str, np.ndarray]]:
 def theorem_2(by: str) -> Callable[[Results], pd.DataFrame]:
     names = {"gamma_rep": "γ_rep", "delta_enc": "Δ_enc", "delta_pred": "Δ_pred", "eta": "η"}
     names["whitened_distance"] = "E‖h − Qz‖²"
-    return lambda results: results.table.groupby(by)[list(names)].median().round(6).rename(columns=names).reset_index()
+    return lambda results: results.table.groupby(by)[list(names)].median().round(4).rename(columns=names).reset_index()
 
 
 def paired(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
