@@ -7,7 +7,7 @@ from benchmarks.training import PEERS
 from jaxsweep.report import style
 
 
-def _table(title, header, rows):
+def table(title, header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return f"### {title}\n\n" + "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines) if rows else ""
 
@@ -27,6 +27,13 @@ def update_times(workload):
     return {name: 1e3 * value / workload["updates"] for name, value in seconds.items()}
 
 
+def _by_hand(workload):
+    """Seconds that a whole script of the faster JAX peer would take for as many runs."""
+    peers, runs = [workload[key] for key in ("jax_loop", "jax_vmap") if key in workload], workload["cold"]["runs"]
+    seconds = [peer["start"] + peer["compile"] + peer["train"] * runs / peer["runs"] for peer in peers]
+    return workload["setup"] + min(seconds, default=np.nan)
+
+
 def _training(workloads, rate):
     speeds, phases = [], []
     for workload in workloads:
@@ -39,24 +46,22 @@ def _training(workloads, rate):
             [workload["title"], f"**{_number(ours)}**", *peers, f"{1e3 * workload['operations'] / ours / rate:.0%}"]
         )
         seconds = [cold["start"], cold["plan"], cold["compile"], cached["compile"], cold["compute"], cold["store"]]
-        by_hand = min(
-            (
-                peer["start"] + peer["compile"] + peer["train"] * cold["runs"] / peer["runs"]
-                for key in PEERS
-                if key.startswith("jax") and (peer := workload.get(key))
-            ),
-            default=np.nan,
-        )
         seconds += [cold["report"], cold["swept"], cached["swept"]]
         phases.append(
-            [workload["title"], cold["runs"], *(f"{s:.1f}" for s in seconds), f"{by_hand:.1f}*", _gigabytes(cold)]
+            [
+                workload["title"],
+                cold["runs"],
+                *(f"{s:.1f}" for s in seconds),
+                f"{_by_hand(workload):.1f}*",
+                _gigabytes(cold),
+            ]
         )
     header = ["Runs", "Start", "Trace", "Compile", "Compile, cached", "Train", "Store", "Report"]
     header += ["All but report", "The same, cached", "Best JAX by hand", "GB"]
-    yield _table(
+    yield table(
         "Milliseconds for one update of one run", ["Workload", "jaxsweep", *PEERS.values(), "Share of limit"], speeds
     )
-    yield _table("Seconds in each phase", ["Workload", *header], phases)
+    yield table("Seconds in each phase", ["Workload", *header], phases)
 
 
 def _closed_forms(found):
@@ -65,7 +70,7 @@ def _closed_forms(found):
     rows.insert(
         2, ["its computing alone", _number(found["compute"]), "", f"({found['slsqp'] / found['compute']:.0f}×)"]
     )
-    return _table("Closed forms", ["Whole command", "Seconds", "GB", "SLSQP from 500 starts"], rows)
+    return table("Closed forms", ["Whole command", "Seconds", "GB", "SLSQP from 500 starts"], rows)
 
 
 def _scaling(found):
@@ -75,7 +80,7 @@ def _scaling(found):
         return [each["task"], f"{each['runs']:,}", *map(_number, seconds), _gigabytes(by_hand), _gigabytes(ours)]
 
     header = ["Function", "Runs", "`jit(vmap)` script", "`sweep` script", "of which `sweep`", "Command, with report"]
-    return _table("Seconds for a plain function, whole process", [*header, "GB by hand", "GB"], list(map(row, found)))
+    return table("Seconds for a plain function, whole process", [*header, "GB by hand", "GB"], list(map(row, found)))
 
 
 def _multirun(found):
@@ -85,11 +90,11 @@ def _multirun(found):
     ]
     for name in ("basic", "joblib"):
         rows.append([f"Hydra's {name} launcher", f"{_number(found[name])}* ({found[name] / found['jaxsweep']:.0f}×)"])
-    return _table("A multirun of 2695 jobs", ["Launcher", "Seconds"], rows)
+    return table("A multirun of 2695 jobs", ["Launcher", "Seconds"], rows)
 
 
 def _latency(found):
-    return _table("Quick commands", ["Command", "Seconds"], [[name, _number(value)] for name, value in found.items()])
+    return table("Quick commands", ["Command", "Seconds"], [[name, _number(value)] for name, value in found.items()])
 
 
 def _search(found):
@@ -97,7 +102,7 @@ def _search(found):
         [name, _number(run["wall"]), f"{run['lr']:.2g}", f"{run['loss']:.3e} ± {run['sem']:.0e}"]
         for name, run in found.items()
     ]
-    return _table("54 learning rates × 2 seeds of the GRU", ["Search", "Seconds", "Best rate", "Validation MSE"], rows)
+    return table("54 learning rates × 2 seeds of the GRU", ["Search", "Seconds", "Best rate", "Validation MSE"], rows)
 
 
 def _papers(found):
@@ -108,7 +113,7 @@ def _papers(found):
     rows.append([f"The whole command, with reports, in {_gigabytes(found)} GB", "", "", "", f"{found['wall']:.0f}"])
     rows.append(["`linear_gaussian` again, from the store, with its report", 0, "", "", f"{found['again']:.1f}"])
     header = ["Experiment", "Runs computed", "Compile", "Train", "Total"]
-    return _table(f"Seconds for `+experiment=papers scale={found['scale']}`", header, rows)
+    return table(f"Seconds for `+experiment=papers scale={found['scale']}`", header, rows)
 
 
 def markdown(results, workloads):

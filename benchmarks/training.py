@@ -42,10 +42,13 @@ def export(name, path):
 
     workload = WORKLOADS[name]
     count = workload.sample if jax.default_backend() == "cpu" else workload.gpu_runs
-    params, data, batches = jax.tree.map(lambda *runs: np.stack(runs), *(problem(workload, s) for s in range(count)))
+    began, make = time.perf_counter(), jax.jit(lambda seed: problem(workload, seed))
+    jax.block_until_ready(make(0))
+    setup = time.perf_counter() - began  # What a script by hand would also spend, on compiling its data and weights.
+    params, data, batches = jax.tree.map(lambda *runs: np.stack(runs), *map(make, range(count)))
     np.savez(path, *data, batches=batches, **{f"params/{key}": value for key, value in params.items()})
     sizes = {"updates": batches.shape[1], "steps": workload.task.steps, "operations": operations(workload)}
-    return {"title": workload.title, "kind": workload.kind, **sizes}
+    return {"title": workload.title, "kind": workload.kind, "setup": setup, **sizes}
 
 
 def peer(name, kind, path):

@@ -134,16 +134,16 @@ def problem(workload, seed):
         case "conv":
             params = _layers(params)
             batches = jax.vmap(lambda key: jax.random.randint(key, (64,), 0, len(data[0])))(steps)
-    return jax.tree.map(np.asarray, (dict(params), list(data), batches))
+    return dict(params), list(data), batches
 
 
 def operations(workload):
     """The multiplications and additions in the matrix products of one update, as a textbook would do it."""
-    params, data, batches = problem(workload, 0)
+    params, data, batches = jax.eval_shape(lambda: problem(workload, 0))
     sizes = {name: weights.size for name, weights in params.items() if weights.ndim > 1}
     match workload.kind:
         case "mlp":
-            return sum(sizes.values()) * (6 * data[0][..., 0].size + 2 * data[1][..., 0].size)
+            return sum(sizes.values()) * (6 * data[0].size + 2 * data[1].size) // data[0].shape[-1]
         case "gru":
             return 6 * (sizes["input"] + sizes["hidden"]) * batches.shape[1] * (data[0].shape[1] - 1)
         case "world":

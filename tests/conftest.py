@@ -5,6 +5,8 @@ import hypothesis
 import jax
 import pytest
 
+# Compiling is most of the tests' time.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -30,7 +30,7 @@ class Program:
         self.mesh = Mesh(np.array(devices), ("run",))
         self._traced, self._x64 = traced, jax.enable_x64.value
         stages = traced.stages[:2] if trial else traced.stages
-        self._compiled = {stage.function.__name__: self._compile(stage) for stage in stages}
+        self._compiled = {stage.name: self._compile(stage) for stage in stages}
 
     def adopt(self) -> None:
         if "finish" not in self._compiled:

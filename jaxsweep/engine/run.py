@@ -7,7 +7,7 @@ objects that close over traced hyperparameters, as Flax's `TrainState` holds its
 
 import collections
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -160,9 +160,6 @@ class Run:
             require("curves" not in named, "`evaluate` cannot return 'curves': the metrics of `step` go there.")
             named["curves"] = {**curves, "step": self._curve_steps.astype(np.int32)}
         return jax.tree.map(_untyped, named), columns
-
-    def functions(self) -> list[Callable[..., Any]]:
-        return [self.start, self.advance, self.finish] if self.steps else [self.finish]
 
 
 def _checked_step(task: Task, key: jax.Array, state: Any, data: Any) -> tuple[Any, dict[str, Any]]:

@@ -295,7 +295,7 @@ class Runner:
 
         def next_segment() -> tuple[int, bool]:
             pace = self._seconds_per_step.get(program.lanes, np.inf)
-            return min(job.until, step + max(1, round(_SEGMENT_SECONDS / pace))), self._writer.checkpoint_due()
+            return min(job.until, step + max(1, round(_SEGMENT_SECONDS / pace))), self._writer.checkpoint_due(carry)
 
         while step < job.until:
             last, checkpoint = hosts.decide(next_segment)

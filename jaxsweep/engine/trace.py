@@ -26,18 +26,27 @@ _PRODUCTS = {"dot_general", "conv_general_dilated"}
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """One of a run's functions, with the shapes of its arguments and its `lapack.safe_lanes`."""
+    """One of a run's functions, with the shapes of its arguments and its `lapack.safe_lanes`.
 
+    `function` replays the trace that was hashed, so that what runs cannot differ from what is identified.
+    """
+
+    name: str
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     safe_lanes: int
     convolves: bool
 
     @classmethod
-    def of(cls, function: Callable[..., Any], arguments: tuple[Any, ...], jaxpr: Any) -> "Stage":
+    def of(cls, name: str, arguments: tuple[Any, ...], traced: Any, jaxpr: Any) -> "Stage":
+        replay, tree = core.jaxpr_as_fun(traced.jaxpr), jax.tree.structure(traced.out_info)
+
+        def function(*given: Any) -> Any:
+            return jax.tree.unflatten(tree, replay(*jax.tree.leaves(given)))
+
         equations = [eqn for eqn, _ in _equations(jaxpr)]
         convolves = any(eqn.primitive is jax.lax.conv_general_dilated_p for eqn in equations)
-        return cls(function, arguments, lapack.safe_lanes(equations), convolves)
+        return cls(name, function, arguments, lapack.safe_lanes(equations), convolves)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +116,15 @@ def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
     return Traced(
         run=run,
         program=digest.hexdigest()[:32],
-        stages=list(map(Stage.of, run.functions(), arguments, [jaxpr for jaxpr, _ in live])),
+        stages=list(
+            map(
+                Stage.of,
+                ("start", "advance", "finish")[-len(stages) :],
+                arguments,
+                stages,
+                [jaxpr for jaxpr, _ in live],
+            )
+        ),
         metrics=metrics,
         uses_key=any(used[0] for _, used in live),
         precision=_precision(hot),
