@@ -14,6 +14,7 @@ import pandas as pd
 
 from jaxsweep.engine import devices as device_choice
 from jaxsweep.engine import hosts
+from jaxsweep.engine.execution import Execution
 from jaxsweep.engine.grid import Runs
 from jaxsweep.engine.groups import Group, group
 from jaxsweep.engine.progress import Progress
@@ -215,7 +216,7 @@ class Session:
                         jobs[ahead][0].prepare(jobs[ahead][1])
                 if index not in errors:
                     with isolated(index):
-                        runner.compute(job, progress)
+                        Execution(runner, job, progress).run()
                         self.computed += len(set(job.runs.identities) - self._searched)
                         self._searched.update(job.runs.identities if searching else ())
                 if not searching:

@@ -1,7 +1,22 @@
-"""Schedules whose peak may be a traced value."""
+"""A training state, and a schedule whose peak may be a traced value."""
+
+from typing import Any, NamedTuple
 
 import jax
 import optax
+
+
+class State(NamedTuple):
+    params: Any
+    optimizer: optax.OptState
+
+    @classmethod
+    def create(cls, optimizer: optax.GradientTransformation, params: Any) -> "State":
+        return cls(params, optimizer.init(params))
+
+    def updated(self, optimizer: optax.GradientTransformation, gradient: Any) -> "State":
+        updates, state = optimizer.update(gradient, self.optimizer, self.params)
+        return State(optax.apply_updates(self.params, updates), state)
 
 
 def warmup_cosine(peak: float | jax.Array, warmup: int, steps: int) -> optax.Schedule:

@@ -12,12 +12,12 @@ from helpers import Walk
 
 import jaxsweep
 from jaxsweep import sweep
-from jaxsweep.engine import runner, writer
+from jaxsweep.engine import execution, writer
 from jaxsweep.store import files
 
 KILLS = 50
 # Short intervals put checkpoints and writes within reach of every kill.
-runner._SEGMENT_SECONDS, writer._CHECKPOINT_SECONDS, writer._GATHER_SECONDS = 0.01, (0.01, 0.01), 0
+execution._SEGMENT_SECONDS, writer._CHECKPOINT_SECONDS, writer._GATHER_SECONDS = 0.01, (0.01, 0.01), 0
 
 
 def attempt(store, delay=None, write=None):

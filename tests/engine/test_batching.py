@@ -10,7 +10,7 @@ from helpers import Descent, line, plain_loop, python
 from jaxtyping import Array, Float
 
 import jaxsweep
-from jaxsweep.engine import runner
+from jaxsweep.engine import execution
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def test_four_devices_give_the_table_of_one(runs):
 
 def test_segment_length_never_changes_a_result(monkeypatch):
     whole = jaxsweep.sweep(Descent, seeds=2, chunk_size=2).table
-    monkeypatch.setattr(runner, "_SEGMENT_SECONDS", 0)
+    monkeypatch.setattr(execution, "_SEGMENT_SECONDS", 0)
     assert jaxsweep.sweep(Descent, seeds=2, chunk_size=2).table.equals(whole)
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT, Walk, command, finish, start, wait_for, write_experiment
 
 import jaxsweep
-from jaxsweep.engine import runner
+from jaxsweep.engine import execution
 
 
 def test_fifty_kills_lose_and_duplicate_nothing():
@@ -34,7 +34,7 @@ def test_a_signal_stops_at_once_and_leaves_a_partial_report(number):
 
 
 def test_an_interrupted_task_goes_on_from_its_step(monkeypatch):
-    advance, spans = runner.Runner._advance, []
+    advance, spans = execution.Execution._advance, []
 
     def recorded(self, program, arguments, own, carry, first, last):
         spans.append(first)
@@ -43,8 +43,8 @@ def test_an_interrupted_task_goes_on_from_its_step(monkeypatch):
         return advance(self, program, arguments, own, carry, first, last)
 
     whole = jaxsweep.sweep(Walk(steps=6)).table
-    monkeypatch.setattr(runner, "_SEGMENT_SECONDS", 0)
-    monkeypatch.setattr(runner.Runner, "_advance", recorded)
+    monkeypatch.setattr(execution, "_SEGMENT_SECONDS", 0)
+    monkeypatch.setattr(execution.Execution, "_advance", recorded)
     with pytest.raises(KeyboardInterrupt):
         jaxsweep.sweep(Walk(steps=6), store="store")
     assert jaxsweep.sweep(Walk(steps=6), store="store").table.equals(whole)

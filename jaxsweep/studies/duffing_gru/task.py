@@ -1,7 +1,7 @@
 """Section S4: one GRU, trained under one condition."""
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 import jaxsweep
 from jaxsweep import nn
 from jaxsweep.errors import require
+from jaxsweep.nn import State
 from jaxsweep.studies import checks
 from jaxsweep.studies.duffing_gru.system import Duffing, Trajectories
 
@@ -48,11 +49,6 @@ class Training:
             f"train.trajectories={self.trajectories} leaves none to train on beside "
             f"train.validation_trajectories={self.validation_trajectories}.",
         )
-
-
-class State(NamedTuple):
-    params: Any
-    optimizer: optax.OptState
 
 
 def largest_correlation(hidden: Float[Array, "units n"], signal: Float[Array, " n"]) -> Array:
@@ -111,7 +107,7 @@ class DuffingGRU(jaxsweep.Task):
 
     def init(self, key: Array, data: tuple[Trajectories, Trajectories]) -> State:
         params = self.network.init(self._own(key), data[0][:1])
-        return State(params, optax.adam(self.train.lr).init(params))
+        return State.create(optax.adam(self.train.lr), params)
 
     def step(self, key: Array, state: State, data: tuple[Trajectories, Trajectories]) -> tuple[State, dict[str, Array]]:
         """One epoch. A last batch that is short is padded with windows of no weight."""
@@ -124,8 +120,7 @@ class DuffingGRU(jaxsweep.Task):
 
         def update(state: State, batch: Array) -> tuple[State, Array]:
             value, gradient = jax.value_and_grad(loss)(state.params, batch)
-            updates, optimizer = optax.adam(self.train.lr).update(gradient, state.optimizer)
-            return State(optax.apply_updates(state.params, updates), optimizer), value
+            return state.updated(optax.adam(self.train.lr), gradient), value
 
         state, losses = jax.lax.scan(update, state, order.reshape(-1, size))
         return state, {"loss": losses.mean()}

@@ -1,7 +1,7 @@
 """Section S8: one encoder, trained on trajectories of one linear system."""
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 import jaxsweep
 from jaxsweep import nn
 from jaxsweep.errors import require
+from jaxsweep.nn import State
 from jaxsweep.studies import checks
 from jaxsweep.studies import linear_theory as theory
 from jaxsweep.studies.linear_theory.systems import LinearSystem
@@ -66,11 +67,6 @@ class Training:
         )
 
 
-class State(NamedTuple):
-    params: Any
-    optimizer: optax.OptState
-
-
 def simulate(key: Array, process: theory.Process, length: int, count: int) -> Trajectories:
     """Trajectories that start from the stationary distribution."""
     draws = jax.random.normal(key, (length, len(process.A), count))
@@ -117,7 +113,7 @@ class LinearGaussian(jaxsweep.Task):
             "encoder": self.model.network.init(key, data[0][:, 0, 0]),
             "alpha": jnp.asarray(self.train.first_alpha, float),
         }
-        return State(params, optax.adam(self.train.lr).init(params))
+        return State.create(optax.adam(self.train.lr), params)
 
     def loss(self, params: Any, x: Trajectories) -> Array:
         y = self.model.encode(params["encoder"], x)
@@ -127,9 +123,8 @@ class LinearGaussian(jaxsweep.Task):
 
     def step(self, key: Array, state: State, data: tuple[Trajectories, Trajectories]) -> tuple[State, dict[str, Array]]:
         loss, gradient = jax.value_and_grad(self.loss)(state.params, data[0])
-        updates, optimizer = optax.adam(self.train.lr).update(gradient, state.optimizer)
-        params = optax.apply_updates(state.params, updates)
-        return State(params, optimizer), {"loss": loss, "validation_loss": self.loss(params, data[1])}
+        state = state.updated(optax.adam(self.train.lr), gradient)
+        return state, {"loss": loss, "validation_loss": self.loss(state.params, data[1])}
 
     def evaluate(self, key: Array, state: State, data: tuple[Trajectories, Trajectories]) -> dict[str, Any]:
         process, encoder = self.system.process(), state.params["encoder"]

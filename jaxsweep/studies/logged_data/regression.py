@@ -33,15 +33,14 @@ def _network(inputs: jax.Array, targets: jax.Array, queries: jax.Array) -> jax.A
     network: Any = nn.MLP(64, 4, targets.shape[1], jax.nn.silu, "he")
     optimizer = optax.adam(nn.warmup_cosine(5e-3, _STEPS // 20, _STEPS))
 
-    def step(carry: tuple, key: jax.Array) -> tuple[tuple, None]:
-        (params, state), rows = carry, jax.random.randint(key, (_BATCH,), 0, len(inputs))
-        gradient = jax.grad(lambda p: jnp.mean((network.apply(p, inputs[rows]) - targets[rows]) ** 2))(params)
-        updates, state = optimizer.update(gradient, state)
-        return (optax.apply_updates(params, updates), state), None
+    def step(state: nn.State, key: jax.Array) -> tuple[nn.State, None]:
+        rows = jax.random.randint(key, (_BATCH,), 0, len(inputs))
+        gradient = jax.grad(lambda p: jnp.mean((network.apply(p, inputs[rows]) - targets[rows]) ** 2))(state.params)
+        return state.updated(optimizer, gradient), None
 
-    params = network.init(jax.random.key(0), inputs[0])
-    (params, _), _ = jax.lax.scan(step, (params, optimizer.init(params)), jax.random.split(jax.random.key(1), _STEPS))
-    return network.apply(params, queries)
+    first = nn.State.create(optimizer, network.init(jax.random.key(0), inputs[0]))
+    last, _ = jax.lax.scan(step, first, jax.random.split(jax.random.key(1), _STEPS))
+    return network.apply(last.params, queries)
 
 
 def residuals(inputs: np.ndarray, targets: np.ndarray, fitted: np.ndarray, held_out: np.ndarray) -> list[np.ndarray]:

@@ -10,10 +10,11 @@ from jaxtyping import Array, Float
 
 import jaxsweep
 from jaxsweep.errors import require
+from jaxsweep.nn import State
 from jaxsweep.studies.logged_data.columns import Names, read_transitions
 from jaxsweep.studies.logged_data.margins import blocks, estimate_margins
 from jaxsweep.studies.logged_data.verdict import verdict
-from jaxsweep.studies.world_models.learner import Learner, State, Transitions
+from jaxsweep.studies.world_models.learner import Learner, Transitions
 from jaxsweep.studies.world_models.losses import covariance
 from jaxsweep.studies.world_models.metrics import least_squares
 from jaxsweep.studies.world_models.model import WorldModel

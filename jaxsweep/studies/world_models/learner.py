@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 import jaxsweep
 from jaxsweep import nn
 from jaxsweep.errors import require
+from jaxsweep.nn import State
 from jaxsweep.studies import checks
 from jaxsweep.studies.world_models import losses
 from jaxsweep.studies.world_models.model import WorldModel
@@ -20,11 +21,6 @@ class Transitions(NamedTuple):
     x: Float[Array, "n observed"]
     a: Float[Array, "n m"]
     next_x: Float[Array, "n observed"]
-
-
-class State(NamedTuple):
-    params: Any
-    optimizer: optax.OptState
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +95,7 @@ class Learner(jaxsweep.Task):
     def first_state(self, key: Array, data: Transitions, latent: int) -> State:
         sizes = (data.x.shape[1], data.a.shape[1], latent, self.model.width, self.model.depth)
         params = WorldModel.create(key, *sizes).params
-        return State(params, self.train.optimizer.init(params))
+        return State.create(self.train.optimizer, params)
 
     def objective(self, params: Any, key: Array, batch: Transitions) -> tuple[Array, dict[str, Array]]:
         model = WorldModel(params, self.train.products)
@@ -122,5 +118,4 @@ class Learner(jaxsweep.Task):
         # This keeps float32 products from running as TF32, and leaves bfloat16 ones as they are.
         with jax.default_matmul_precision("highest"):
             gradient, terms = jax.grad(self.objective, has_aux=True)(state.params, slices_key, batch)
-        updates, optimizer = self.train.optimizer.update(gradient, state.optimizer, state.params)
-        return State(optax.apply_updates(state.params, updates), optimizer), terms
+        return state.updated(self.train.optimizer, gradient), terms

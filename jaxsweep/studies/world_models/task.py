@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxsweep.nn import State
 from jaxsweep.studies import checks
 from jaxsweep.studies.world_models import metrics, theorems, views
-from jaxsweep.studies.world_models.learner import Learner, State, Transitions
+from jaxsweep.studies.world_models.learner import Learner, Transitions
 from jaxsweep.studies.world_models.model import WorldModel
 from jaxsweep.studies.world_models.systems import ControlledSystem, Rotations
 from jaxsweep.studies.world_models.world import representation_margin, transition_margin
