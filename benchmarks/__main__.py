@@ -22,7 +22,10 @@ out.mkdir(parents=True, exist_ok=True)
 saved = out / "results.json"
 results = json.loads(saved.read_text()) if saved.exists() else {}
 if not given.tables_only:
-    results["hardware"] = call("training.peak")
+    hardware, earlier = call("training.peak"), results.get("hardware")
+    if earlier and earlier["device"] != hardware["device"]:
+        parser.error(f"{saved} was measured on {earlier['device']}. Choose another --out.")
+    results["hardware"] = hardware
     on_cpu = results["hardware"]["device"].endswith("(CPU)")
     parts = {name: functools.partial(training.measure, name, given.peers.split(",")) for name in WORKLOADS}
     parts |= {

@@ -70,6 +70,9 @@ def _closed_forms(found):
     rows.insert(
         2, ["its computing alone", _number(found["compute"]), "", f"({found['slsqp'] / found['compute']:.0f}×)"]
     )
+    rows.insert(
+        2, ["its sweep, with compilation", _number(found["total"]), "", f"({found['slsqp'] / found['total']:.0f}×)"]
+    )
     return table("Closed forms", ["Whole command", "Seconds", "GB", "SLSQP from 500 starts"], rows)
 
 

@@ -66,7 +66,7 @@ def peak():
     from jaxsweep.engine.provenance import device_name
 
     square, seconds = jax.numpy.ones((3072, 3072)), []
-    for _ in range(6):
+    for _ in range(15):
         began = time.perf_counter()
         jax.numpy.matmul(square, square, precision="highest").block_until_ready()
         seconds.append(time.perf_counter() - began)

@@ -7,7 +7,6 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
-from scipy.stats import ortho_group
 
 import jaxsweep
 from jaxsweep.studies import duffing_gru as gru
@@ -91,7 +90,7 @@ def _world(width, depth, batch, steps, **system):
 
 
 _MIXING = np.random.default_rng(0).normal(size=(32, 8)) / 8**0.5
-_A, _B, _K = ortho_group.rvs(8, size=3, random_state=0)
+_A, _B, _K = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 8, 8))).Q
 _EIGHT = world.Matrices(0.5 * _A, 0.5 * _B, _K, map=lambda z: jax.numpy.sinh(_MIXING @ z))
 
 WORKLOADS = {

@@ -22,8 +22,9 @@ from jaxsweep.errors import SweepWarning
 from jaxsweep.store.arrays import STATE
 from jaxsweep.store.runs import stack
 
-# Each call maps its buffers anew, which shorter segments would spend a tenth of a large model's time on.
-_SEGMENT_SECONDS, _TRIAL_SECONDS = 1.4, 0.15
+_SEGMENT_SECONDS, _TRIAL_SECONDS = 1.0, 0.15
+# A CPU maps a program's buffers anew for each call, so a segment grows with them, to at most six times as long.
+_SEGMENT_BYTES, _LONGEST_SEGMENT = 30e6, 6
 
 
 class Execution:
@@ -164,9 +165,15 @@ class Execution:
         runs_per_step, reported = len(chunk) / (job.until - job.since), 0.0
         self._progress.advance((step - job.since) * runs_per_step, self._runner.work(job))
 
+        stretch = (
+            float(np.clip(program.memory() / _SEGMENT_BYTES, 1, _LONGEST_SEGMENT)) if self._resources.on_cpu else 1
+        )
+
         def next_segment() -> tuple[int, bool]:
             pace = self._runner.seconds_per_step.get(program.lanes, np.inf)
-            return min(job.until, step + max(1, round(_SEGMENT_SECONDS / pace))), self._writer.checkpoint_due(carry)
+            return min(job.until, step + max(1, round(stretch * _SEGMENT_SECONDS / pace))), self._writer.checkpoint_due(
+                carry
+            )
 
         while step < job.until:
             last, checkpoint = hosts.decide(next_segment)

@@ -50,6 +50,7 @@ class Run:
         self._stride = max(1, math.ceil(self.steps / CURVE_POINTS))
         self._curve_steps = np.minimum(np.arange(0, self.steps, self._stride) + self._stride, self.steps)
         self._varies: list[bool] | None = None
+        self._stepped: tuple[list[Any], list[str]] | None = None  # The shapes of a state, and the metrics' names.
 
     def _task(self, inputs: Inputs) -> Task:
         fields = self.schema.fields
@@ -79,8 +80,10 @@ class Run:
 
     def _first_carry(self, task: Task, keys: jax.Array, data: Any) -> Carry:
         state = task.init(keys[1], data)
-        returned = jax.eval_shape(lambda: _checked_step(task, keys[2], state, data))
-        stepped, metrics = jax.tree.leaves(returned[0]), returned[1]
+        if self._stepped is None:
+            returned = jax.eval_shape(lambda: _checked_step(task, keys[2], state, data))
+            self._stepped = jax.tree.leaves(returned[0]), list(returned[1])
+        stepped, metrics = self._stepped
         leaves, tree = jax.tree.flatten(state)
         require(len(leaves) == len(stepped), "`step` must return a state with the structure of `init`'s.")
         pairs = zip(leaves, stepped, strict=True)
