@@ -17,7 +17,7 @@ from jaxsweep.store.runs import ProgramFolder
 
 # Chunks quicker than this share a file.
 _GATHER_SECONDS = 0.25
-# Checkpoints take about a twentieth of the time, and come between these intervals.
+# Checkpoints take about a fiftieth of the time, and come between these intervals.
 _CHECKPOINT_SECONDS = (3.0, 50.0)
 _BYTES_PER_SECOND = 2e8  # Until a checkpoint has been timed.
 
@@ -67,7 +67,7 @@ class Writer:
 
     def checkpoint_due(self, carry: list[jax.Array]) -> bool:
         cost = self._checkpoint_cost or sum(leaf.nbytes for leaf in carry) / _BYTES_PER_SECOND
-        interval = float(np.clip(20 * cost, *_CHECKPOINT_SECONDS))
+        interval = float(np.clip(50 * cost, *_CHECKPOINT_SECONDS))
         return time.perf_counter() - self._written_at > interval
 
     def checkpoint(self, identities: Sequence[str], step: int, carry: list[jax.Array]) -> None:
