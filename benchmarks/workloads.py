@@ -96,7 +96,7 @@ _EIGHT = world.Matrices(0.5 * _A, 0.5 * _B, _K, map=lambda z: jax.numpy.sinh(_MI
 WORKLOADS = {
     "mlp": Workload("MLP, paper size", "mlp", _encoder(64, 2, 5000, 100), 64, 4, 512),
     "gru": Workload("GRU, paper size", "gru", Recurrent(train=gru.Training(epochs=8)), 96, 24, 120),
-    "world": Workload("World model, paper size", "world", _world(512, 8, 1024, 50), 2, 2, 48),
+    "world": Workload("World model, paper size", "world", _world(512, 8, 1024, 150), 2, 2, 48),
     "mlp_deep": Workload("MLP, depth 4", "mlp", _encoder(64, 4, 2000, 50), 16, 4, 256),
     "mlp_wide": Workload("MLP, width 512", "mlp", _encoder(512, 2, 1000, 50), 96, 4, 256),
     "gru_other": Workload(

@@ -161,7 +161,7 @@ class Experiment:
         elif self._scale("laptop"):
             note = f"{scale.capitalize()} scale: nothing is reduced. For minutes on a CPU, add scale=laptop."
         else:
-            note = ""
+            note = f"{scale.capitalize()} scale: nothing is reduced."
         notes = {"title": str(self.title), "study": self.study, "scale_note": note}
         return notes | {"experiment": self.name, "scale": scale if self.scales else None}
 

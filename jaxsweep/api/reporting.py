@@ -28,7 +28,7 @@ def write(results: Results, out: Path, study: "Study | None" = None) -> dict[str
     title = notes.get("title") or results.name
     title += f" ({notes['scale']} scale)" if notes.get("scale") else ""
     title += ", partial" if results.pending else ""
-    notices = [notes["scale_note"]] if notes.get("scale_note") else []
+    notices = [notes["scale_note"]] if notes.get("scale") and "scale_note" in notes else []
     if results.pending:
         planned = results.pending + len(results)
         notices.insert(0, f"Partial: {results.pending:,} of {planned:,} runs have not finished. Run it again to go on.")

@@ -28,8 +28,7 @@ def experiments(composer: Composer) -> None:
 
 
 def opening(sweep: "Planned", scale: str, data_summary: str) -> None:
-    note = sweep.experiment.notes(scale)["scale_note"] or f"{scale.capitalize()} scale: nothing is reduced."
-    print(f"{sweep.experiment.name}. {note}")
+    print(f"{sweep.experiment.name}. {sweep.experiment.notes(scale)['scale_note']}")
     if sweep.ignored:
         print(f"It has no {', '.join(sorted(sweep.ignored))}; that applies to the other experiments.")
     print(data_summary, end="\n" * bool(data_summary), flush=True)

@@ -113,13 +113,14 @@ class Execution:
             self._resources.shared_for(program),
         )
         own, carry = program("start", *arguments)
-        self._advance(program, arguments, own, carry, 0, 1)  # The first call also pays for its buffers.
         length = 1
         while True:
             seconds = self._advance(program, arguments, own, carry, 0, length)[1]
             if length == steps or hosts.decide(functools.partial(float, seconds)) > _TRIAL_SECONDS / 3:
                 break
             length = min(steps, 4 * length)
+        # A first call also pays for its buffers, and any one call may be disturbed.
+        seconds = min(seconds, self._advance(program, arguments, own, carry, 0, length)[1])
         self._resources.seconds["compute"] += time.perf_counter() - began
         return seconds / length * steps / program.width
 

@@ -8,7 +8,7 @@ from jaxsweep.engine.trace import Traced
 _CPU_ARRAY_BYTES = 2**19
 _MAX_LANES = 2**14
 # The share of a group's time that may go to trying other widths, and the gain that justifies a change.
-_TUNING_SHARE, _GAIN, _STRIDE = 0.04, 0.95, 4
+_TUNING_SHARE, _GAIN, _STRIDE = 0.04, 0.9, 4
 
 
 def guess(traced: Traced, platform: str, budget: int) -> int:
