@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import hypothesis
@@ -20,6 +21,8 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["XDG_CACHE_HOME"] = cache.name
     os.environ["JAX_PLATFORMS"] = "cpu"
+    # A shell's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
