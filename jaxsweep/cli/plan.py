@@ -38,10 +38,13 @@ class Planned:
     def study(self) -> Any:
         return resolve(self.experiment.study, "study") if self.experiment.study else None
 
+    def previewed_samples(self) -> int | None:
+        """A search that draws its own points is checked, and previewed, on one."""
+        return 1 if hasattr(self.search(), "trials") else None
+
     def runs(self, scale: str) -> Runs:
-        """Expands the grid, which checks every value. A search that draws its own points is checked on one."""
-        samples = 1 if hasattr(self.search(), "trials") else None
-        return expand(self.experiment.schema, self.blocks(scale), samples=samples)
+        """Expands the grid, which checks every value."""
+        return expand(self.experiment.schema, self.blocks(scale), samples=self.previewed_samples())
 
 
 def plan(jobs: Sequence[Job], read: Callable[[str], Mapping[str, Any]], given: Sequence[str]) -> list[Planned]:

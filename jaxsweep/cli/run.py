@@ -138,12 +138,12 @@ def _sweeps(sweeps: Sequence["Planned"], name: str, title: str, command: str) ->
     status = 0
     for each, sweep, scale, runs, dataset, out in zip(names, sweeps, scales, grids, datasets, outs, strict=True):
         experiment, own = sweep.experiment, sweep.settings
-        options = {"store": own["store"] and str(own["store"]), "memory": machine.memory(own)}
+        options = {"store": own["store"], "memory": machine.memory(own)}
         options |= {"devices": own["devices"], "chunk_size": own["chunk_size"]}
         if hosts.leads():
             terminal.opening(sweep, scale, dataset.summary)
         if settings["dry_run"]:
-            samples = 1 if hasattr(sweep.search(), "trials") else None
+            samples = sweep.previewed_samples()
             programs = preview(
                 experiment.built_task, sweep.blocks(scale), data=dataset.arrays, samples=samples, **options
             )

@@ -108,10 +108,7 @@ class Execution:
                 rates.append((time.perf_counter() - chunk_began) / (count - len(self._left)))
             return min(rates)
         began = time.perf_counter()
-        arguments = (
-            program.spread(self._left.take(slice(program.width)).inputs),
-            self._resources.shared_for(program),
-        )
+        arguments = self._arguments(program, self._left.take(slice(program.width)))
         own, carry = program("start", *arguments)
         length = 1
         while True:
@@ -124,6 +121,9 @@ class Execution:
         self._resources.seconds["compute"] += time.perf_counter() - began
         return seconds / length * steps / program.width
 
+    def _arguments(self, program: Program, chunk: Group) -> tuple[Any, Any]:
+        return program.spread(chunk.inputs), self._resources.shared_for(program)
+
     def _advance(
         self, program: Program, arguments: tuple[Any, Any], own: Any, carry: Any, first: int, last: int
     ) -> tuple[Any, float]:
@@ -135,7 +135,7 @@ class Execution:
 
     def _next_chunk(self, program: Program) -> None:
         job, chunk, began = self._job, self._left.take(slice(program.width)), time.perf_counter()
-        arguments = (program.spread(chunk.inputs), self._resources.shared_for(program))
+        arguments = self._arguments(program, chunk)
         own, carry, reported = [], [], 0.0
         if job.until:
             own, carry = program("start", *arguments)
@@ -172,9 +172,8 @@ class Execution:
 
         def next_segment() -> tuple[int, bool]:
             pace = self._runner.seconds_per_step.get(program.lanes, np.inf)
-            return min(job.until, step + max(1, round(stretch * _SEGMENT_SECONDS / pace))), self._writer.checkpoint_due(
-                carry
-            )
+            length = max(1, round(stretch * _SEGMENT_SECONDS / pace))
+            return min(job.until, step + length), self._writer.checkpoint_due(carry)
 
         while step < job.until:
             last, checkpoint = hosts.decide(next_segment)

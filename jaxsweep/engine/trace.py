@@ -113,18 +113,11 @@ def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
         )
     hot = live[len(live) // 2][0]
     sizes = [(_bytes(var), repeats) for eqn, repeats in _equations(hot) for var in eqn.outvars]
+    parts = zip(("start", "advance", "finish")[-len(stages) :], arguments, stages, live, strict=True)
     return Traced(
         run=run,
         program=digest.hexdigest()[:32],
-        stages=list(
-            map(
-                Stage.of,
-                ("start", "advance", "finish")[-len(stages) :],
-                arguments,
-                stages,
-                [jaxpr for jaxpr, _ in live],
-            )
-        ),
+        stages=[Stage.of(name, given, stage, jaxpr) for name, given, stage, (jaxpr, _) in parts],
         metrics=metrics,
         uses_key=any(used[0] for _, used in live),
         precision=_precision(hot),
