@@ -27,12 +27,11 @@ class GRU(nn.Module):
         from_hidden = self.param("hidden", uniform, (3 * width, width + 1))
         readout = self.param("readout", uniform, (self.outputs, width + 1))
 
-        # The reset gate multiplies only the hidden part of n, so its two parts get rows of their own.
-        by_hidden = jnp.pad(from_hidden[:, :-1], ((0, width), (0, 0)))
-        by_input = jnp.insert(from_input, 2 * width, jnp.zeros((width, 1)), axis=0)
-        by_input = by_input.at[: 3 * width, -1].add(from_hidden[:, -1])
+        # The reset gate multiplies only the hidden part of n, so the part from the input is kept apart.
+        by_input = jnp.pad(from_input[: 2 * width], ((0, width), (0, 0))).at[:, -1].add(from_hidden[:, -1])
+        weights = jnp.concatenate([from_hidden[:, :-1], by_input], axis=1)
         with_ones = jnp.pad(jax.lax.stop_gradient(x), ((0, 0), (0, 1), (0, 0)), constant_values=1)
-        hidden = _last_state(jnp.concatenate([by_hidden, by_input], axis=1), with_ones)
+        hidden = _last_state(weights, with_ones, from_input[2 * width :] @ with_ones)
         return readout[:, :-1] @ hidden + readout[:, -1:], hidden
 
 
@@ -45,37 +44,40 @@ def _unroll() -> int | bool:
     return 1 if jax.default_backend() == "cpu" else 20
 
 
-def _forward(weights: Float[Array, "4*width width+inputs"], x: Array) -> tuple[Array, tuple[Array, ...]]:
-    def step(hidden: Array, x: Array) -> tuple[Array, tuple[Array, ...]]:
-        read = jnp.concatenate([hidden, x])
-        r, z, n_hidden, n_input = jnp.split(weights @ read, 4)
+def _forward(
+    weights: Float[Array, "3*width width+inputs"], x: Array, n_input: Float[Array, "time width batch"]
+) -> tuple[Array, tuple[Array, ...]]:
+    def step(hidden: Array, at_step: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
+        read = jnp.concatenate([hidden, at_step[0]])
+        r, z, n_hidden = jnp.split(weights @ read, 3)
         r, z = _sigmoid(r), _sigmoid(z)
-        n = jnp.tanh(n_input + r * n_hidden)
+        n = jnp.tanh(at_step[1] + r * n_hidden)
         return n + z * (hidden - n), (read, r, z, n, n_hidden)
 
-    last, saved = jax.lax.scan(step, jnp.zeros((len(weights) // 4, x.shape[2]), x.dtype), x, unroll=_unroll())
+    last, saved = jax.lax.scan(step, jnp.zeros_like(n_input[0]), (x, n_input), unroll=_unroll())
     return last, (weights, *saved)
 
 
 @jax.custom_vjp
-def _last_state(weights: Array, x: Array) -> Array:
-    return _forward(weights, x)[0]
+def _last_state(weights: Array, x: Array, n_input: Array) -> Array:
+    return _forward(weights, x, n_input)[0]
 
 
-def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, None]:
+def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, None, Array]:
     weights, width = saved[0], len(cotangent)
-    to_hidden = weights[: 3 * width, :width].T
+    to_hidden = weights[:, :width].T
 
-    def step(carry: tuple[Array, Array], at_step: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+    def step(carry: tuple[Array, Array], at_step: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
         (d_hidden, d_weights), (read, r, z, n, n_hidden) = carry, at_step
         d_n = d_hidden * (1 - z) * (1 - n * n)
         d_r = d_n * n_hidden * r * (1 - r)
         d_z = d_hidden * (read[:width] - n) * z * (1 - z)
-        d_gates = jnp.concatenate([d_r, d_z, d_n * r, d_n])
-        return (d_hidden * z + to_hidden @ d_gates[: 3 * width], d_weights + d_gates @ read.T), None
+        d_gates = jnp.concatenate([d_r, d_z, d_n * r])
+        return (d_hidden * z + to_hidden @ d_gates, d_weights + d_gates @ read.T), d_n
 
     first = (cotangent, jnp.zeros_like(weights))
-    return jax.lax.scan(step, first, saved[1:], reverse=True, unroll=_unroll())[0][1], None
+    (_, d_weights), d_n_input = jax.lax.scan(step, first, saved[1:], reverse=True, unroll=_unroll())
+    return d_weights, None, d_n_input
 
 
 _last_state.defvjp(_forward, _backward)

@@ -11,10 +11,13 @@ from jaxsweep import nn
 from jaxsweep.studies.world_models import planning
 from jaxsweep.studies.world_models.world import Actions, States
 
+# Computing the sigmoid again in the backward pass is faster than storing it.
+_SILU = jax.checkpoint(jax.nn.silu)
+
 
 def _network(width: int, depth: int, outputs: int, products: Any = None) -> nn.MLP:
     # With PyTorch's default initialisation, eight SiLU layers start as nearly a constant.
-    return nn.MLP(width, depth, outputs, jax.nn.silu, "he", products)
+    return nn.MLP(width, depth, outputs, _SILU, "he", products)
 
 
 @dataclasses.dataclass(frozen=True)
