@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsweep.engine import background, convolutions, hosts
+from jaxsweep.engine import background, hosts, kernels
 from jaxsweep.engine.trace import Stage, Traced
 
 EACH, ALL = PartitionSpec("run"), PartitionSpec()
@@ -56,8 +56,8 @@ class Program:
         once = stage is not self._traced.hot and self.lanes <= _FEW_LANES
         in_turn = self.lanes == 1 or (on_cpu and (once or self.lanes > stage.safe_lanes))
         batched: Callable[..., Any] = one_by_one if in_turn else jax.vmap(function, axes)
-        if on_cpu and stage.convolves:
-            batched = convolutions.relaid(batched)
+        if on_cpu and stage.rewritable:
+            batched = kernels.rewritten(batched)
         # With check_vma, the gradient of a parameter that starts as a constant is summed across devices.
         sharded = jax.shard_map(batched, mesh=self.mesh, in_specs=specs, out_specs=EACH, check_vma=False)
         jitted = jax.jit(sharded, out_shardings=NamedSharding(self.mesh, EACH))

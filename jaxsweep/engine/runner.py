@@ -77,8 +77,8 @@ class Runner:
         return ProgramFolder(self.resources.store, self.stored_as(step))
 
     def work(self, job: Job) -> float:
-        """The cost of one run of a job, in the units of `Traced.work`."""
-        return self.traced.work * ((job.until - job.since) / self.traced.run.steps if job.until else 1)
+        """The cost of one run of a job, as the bytes of all the arrays that it makes."""
+        return self.traced.cost.total * (job.until - job.since if job.until else 1)
 
     def prepare(self, job: Job) -> None:
         """Starts compiling for a job, which may overlap with the job before it."""

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxsweep.engine import lapack
+from jaxsweep.engine import jaxprs, kernels, lapack
 from jaxsweep.engine.groups import Group, Inputs
 from jaxsweep.engine.outputs import check_names
 from jaxsweep.engine.run import Run
@@ -21,7 +21,6 @@ from jaxsweep.errors import ConfigError, SweepWarning
 
 # The lowered text cannot tell one Python function behind these from another.
 _OPAQUE = {"pure_callback", "io_callback", "buffer_callback"}
-_PRODUCTS = {"dot_general", "conv_general_dilated"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Stage:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     safe_lanes: int
-    convolves: bool
+    rewritable: bool
 
     @classmethod
     def of(cls, name: str, arguments: tuple[Any, ...], traced: Any, jaxpr: Any) -> "Stage":
@@ -44,9 +43,8 @@ class Stage:
         def function(*given: Any) -> Any:
             return jax.tree.unflatten(tree, replay(*jax.tree.leaves(given)))
 
-        equations = [eqn for eqn, _ in _equations(jaxpr)]
-        convolves = any(eqn.primitive is jax.lax.conv_general_dilated_p for eqn in equations)
-        return cls(name, function, arguments, lapack.safe_lanes(equations), convolves)
+        equations = [eqn for eqn, _ in jaxprs.equations(jaxpr)]
+        return cls(name, function, arguments, lapack.safe_lanes(equations), any(map(kernels.applies, equations)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +54,7 @@ class Traced:
     Attributes:
         program: A digest that changes whenever the computation does.
         metrics: The columns that it returns.
-        precision: The float type that it computes in, and any narrower one that it multiplies in.
-        largest: The bytes of the largest array that a step, or a run without steps, makes.
-        work: The bytes of all the arrays that a run makes: a rough measure of its time.
+        cost: That of one step, or of a run without steps.
     """
 
     run: Run
@@ -67,8 +63,7 @@ class Traced:
     metrics: list[str]
     uses_key: bool
     precision: str
-    largest: int
-    work: int
+    cost: jaxprs.Cost
 
     @property
     def hot(self) -> Stage:
@@ -102,9 +97,9 @@ def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
     for stage in stages:
         digest.update(stage.lower().as_text().encode())
         live.append(dce_jaxpr(stage.jaxpr.jaxpr, True))
-        for constant in _constants(stage.jaxpr):
+        for constant in jaxprs.constants(stage.jaxpr):
             _add_array(digest, constant)
-    if any(eqn.primitive.name in _OPAQUE for stage in stages for eqn, _ in _equations(stage.jaxpr.jaxpr)):
+    if any(eqn.primitive.name in _OPAQUE for stage in stages for eqn, _ in jaxprs.equations(stage.jaxpr.jaxpr)):
         digest.update(uuid.uuid4().bytes)
         warnings.warn(
             f"{schema.name} calls back into Python, where a change cannot be seen, so its runs are never reused.",
@@ -112,7 +107,6 @@ def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
             stacklevel=2,
         )
     hot = live[len(live) // 2][0]
-    sizes = [(_bytes(var), repeats) for eqn, repeats in _equations(hot) for var in eqn.outvars]
     parts = zip(("start", "advance", "finish")[-len(stages) :], arguments, stages, live, strict=True)
     return Traced(
         run=run,
@@ -120,16 +114,9 @@ def trace(schema: Schema, group: Group, shared: Any, context: str) -> Traced:
         stages=[Stage.of(name, given, stage, jaxpr) for name, given, stage, (jaxpr, _) in parts],
         metrics=metrics,
         uses_key=any(used[0] for _, used in live),
-        precision=_precision(hot),
-        largest=max([8, *(size for size, _ in sizes)]),
-        work=max(1, run.steps) * max(8, sum(size * repeats for size, repeats in sizes)),
+        precision=jaxprs.precision(hot),
+        cost=jaxprs.Cost.of(hot),
     )
-
-
-def _precision(jaxpr: Any) -> str:
-    products = [eqn for eqn, _ in _equations(jaxpr) if eqn.primitive.name in _PRODUCTS]
-    narrow = {str(eqn.invars[0].aval.dtype) for eqn in products} & {"bfloat16", "float16"}
-    return str(jax.dtypes.canonicalize_dtype(float)) + "".join(f", with {t} products" for t in sorted(narrow))
 
 
 def shape_of(value: Any) -> jax.ShapeDtypeStruct:
@@ -179,38 +166,9 @@ def _blame_fields(run: Run, inputs: Inputs, shared: Any, error: Exception) -> No
         ) from error
 
 
-def _inner(eqn: Any) -> Iterator[Any]:
-    for parameter in eqn.params.values():
-        for item in parameter if isinstance(parameter, tuple | list) else [parameter]:
-            if hasattr(item, "eqns"):
-                yield item
-
-
-def _equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
-    for eqn in jaxpr.eqns:
-        yield eqn, repeats
-        for inner in _inner(eqn):
-            yield from _equations(inner, repeats * eqn.params.get("length", 1))
-
-
-def _constants(closed: Any) -> Iterator[Any]:
-    """The arrays that a program closes over, which JAX may keep out of the lowered text."""
-    yield from getattr(closed, "consts", ())
-    variables = [*getattr(closed, "jaxpr", closed).outvars]
-    for eqn in closed.eqns:
-        variables += eqn.invars
-        for inner in _inner(eqn):
-            yield from _constants(inner)
-    yield from (var.val for var in variables if isinstance(var, core.Literal) and np.ndim(var.val))
-
-
 def _add_array(digest: Any, value: Any) -> None:
     if jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     array = np.asarray(value)
     digest.update(f"{array.dtype}{array.shape}".encode())
     digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-
-
-def _bytes(var: Any) -> int:
-    return var.aval.size * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0

@@ -4,8 +4,11 @@ import math
 
 from jaxsweep.engine.trace import Traced
 
-# On a CPU, lanes are added until the largest array fills about half of a core's cache.
-_CPU_ARRAY_BYTES = 2**19
+# On a CPU, lanes are added until the largest array fills about half of a core's cache, or up to four times
+# that while the mean operation is too small to repay its own overhead.
+_CPU_ARRAY_BYTES, _CPU_OPERATION_BYTES = 2**19, 2**14
+# A run keeps a core busy by itself from this many multiplications to an operation, and this many bytes in all.
+_CPU_MULTIPLICATIONS, _CPU_RUN_BYTES = 2**12, 2**26
 _MAX_LANES = 2**14
 # The share of a group's time that may go to trying other widths, and the gain that justifies a change.
 _TUNING_SHARE, _GAIN, _STRIDE = 0.04, 0.9, 4
@@ -13,11 +16,16 @@ _TUNING_SHARE, _GAIN, _STRIDE = 0.04, 0.9, 4
 
 def guess(traced: Traced, platform: str, budget: int) -> int:
     """Lanes to try first. An accelerator starts from all that might fit."""
-    if platform == "cpu":
-        cached = 1 << max(0, (_CPU_ARRAY_BYTES // traced.largest).bit_length() - 1)
-        # vmap makes a grouped convolution, which is slower than as many plain ones.
-        return 1 if traced.hot.convolves else max(1, min(_MAX_LANES, cached, traced.hot.safe_lanes))
-    return max(1, min(_MAX_LANES, budget // traced.largest))
+    cost = traced.cost
+    if platform != "cpu":
+        return max(1, min(_MAX_LANES, budget // cost.largest))
+    dense = cost.multiplications >= _CPU_MULTIPLICATIONS * cost.operations
+    # vmap makes grouped convolutions and batched products, which are slower than as many plain ones.
+    if cost.convolves or (dense and cost.total * max(1, traced.run.steps) >= _CPU_RUN_BYTES):
+        return 1
+    cached, busy = _CPU_ARRAY_BYTES / cost.largest, _CPU_OPERATION_BYTES * cost.operations / cost.total
+    lanes = 2 ** int(math.log2(max(1, cached, min(busy, 4 * cached))))
+    return max(1, min(_MAX_LANES, lanes, traced.hot.safe_lanes))
 
 
 def balance(runs: int, devices: int, lanes: int) -> int:

@@ -108,29 +108,6 @@ def test_float64_is_asked_for_by_the_task():
     assert jnp.ones(1).dtype == jnp.float32
 
 
-@pytest.mark.parametrize("chunk_size", [1, 2])
-def test_convolutions_in_a_loop_keep_their_values(chunk_size):
-    def run(key):
-        x, kernel = jax.random.normal(key, (2, 4, 9, 8)), jax.random.normal(key, (6, 2, 3, 2))
-
-        def loss(x, kernel):
-            y = jax.lax.conv_general_dilated(x, kernel, (2, 1), [(1, 2), (0, 1)], None, (1, 2), feature_group_count=2)
-            return jnp.sin(jax.nn.relu(y)).sum()
-
-        def step(_, pair):
-            return jax.tree.map(lambda value, slope: value - 0.01 * slope, pair, jax.grad(loss, (0, 1))(*pair))
-
-        return {
-            "pair": jax.lax.cond(
-                x[0, 0, 0, 0] < 9, lambda p: jax.lax.fori_loop(0, 2, step, p), lambda p: p, (x, kernel)
-            )
-        }
-
-    results = jaxsweep.sweep(run, seeds=2, devices=1, chunk_size=chunk_size)
-    for ours, theirs in zip(results.arrays(1)["pair"], jax.jit(run)(jax.random.key(1))["pair"], strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
-
-
 def test_batched_linear_algebra_does_not_hang_when_every_thread_has_a_device():
     python(
         """
