@@ -4,7 +4,6 @@ import functools
 import io
 import time
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -19,6 +18,7 @@ from jaxsweep.engine.provenance import provenance
 from jaxsweep.engine.runner import Job, Runner, TooLargeError
 from jaxsweep.engine.writer import Writer
 from jaxsweep.errors import SweepWarning
+from jaxsweep.store import files
 from jaxsweep.store.arrays import STATE
 from jaxsweep.store.runs import stack
 
@@ -33,8 +33,11 @@ class Execution:
         self._job, self._progress, self._left = job, progress, job.runs
         pruned_step = job.until if job.until < runner.traced.run.steps else None
         self._writer = Writer(runner.folder(job.until), runner.traced.run.schema, pruned_step)
-        self._earlier = runner.folder(job.since).read().set_index("run") if job.since and hosts.leads() else None
-        self._running: tuple[Sequence[str], int, list[jax.Array]] | None = None
+        self._earlier = None
+        if job.since and hosts.leads():
+            earlier = runner.folder(job.since).read(files.text(job.runs.identities)).set_axis(job.runs.rows)
+            self._earlier = earlier.dropna(how="all")  # A lost run must fail, not go on from an empty state.
+        self._running: tuple[np.ndarray, int, list[jax.Array]] | None = None
 
     def run(self) -> None:
         try:
@@ -149,7 +152,7 @@ class Execution:
         unpadded = jax.tree.map(lambda leaf: leaf[: len(chunk)], outputs)
         spent = np.full(len(chunk), seconds / len(chunk))
         if self._earlier is not None:
-            spent += self._earlier.loc[chunk.identities, "_seconds"].to_numpy()
+            spent += self._earlier.loc[chunk.rows, "_seconds"].to_numpy()
         self._writer.add(chunk.identities, unpadded, spent, provenance(program, self._traced.precision))
         self._progress.advance(0 if job.until else len(chunk), self._runner.work(job), seconds - reported)
         self._resources.seconds["compute"] += seconds
@@ -159,8 +162,8 @@ class Execution:
         self, program: Program, chunk: Group, arguments: tuple[Any, Any], own: Any, carry: Any
     ) -> tuple[Any, float]:
         """Advances a chunk in segments. Returns its last carry, and the seconds that progress has heard of."""
-        job, identities = self._job, chunk.identities.tolist()
-        step, saved = self._saved(identities, carry)
+        job = self._job
+        step, saved = self._saved(chunk, carry)
         if saved:
             carry = program.spread(saved)
         runs_per_step, reported = len(chunk) / (job.until - job.since), 0.0
@@ -181,22 +184,22 @@ class Execution:
                 self._writer.checkpoint(*self._running)
             carry, seconds = self._advance(program, arguments, own, carry, step, last)
             self._progress.advance((last - step) * runs_per_step, self._runner.work(job), seconds)
-            step, reported, self._running = last, reported + seconds, (identities, last, carry)
+            step, reported, self._running = last, reported + seconds, (chunk.identities, last, carry)
         return carry, reported
 
-    def _saved(self, identities: list[str], like: list[jax.Array]) -> tuple[int, list[np.ndarray]]:
+    def _saved(self, chunk: Group, like: list[jax.Array]) -> tuple[int, list[np.ndarray]]:
         """Where a chunk goes on from: its checkpoint, the end of the job before, or the start."""
         step = self._job.since
         saved: list[np.ndarray] = []
         if hosts.leads():
-            if checkpoint := self._writer.folder.checkpoint(identities):
+            if checkpoint := self._writer.folder.checkpoint(chunk.identities):
                 step, saved = checkpoint
             elif self._earlier is not None:
-                arrays = stack(self._earlier.loc[identities], STATE)
+                arrays = stack(self._earlier.loc[chunk.rows], STATE)
                 saved = [arrays[STATE, index] for index in range(len(like))]
         if jax.process_count() > 1 and (step := hosts.decide(lambda: step)):
             sent = io.BytesIO(hosts.broadcast(b"".join(leaf.tobytes() for leaf in saved)))
-            shapes = [((len(identities), *leaf.shape[1:]), leaf.dtype) for leaf in like]
+            shapes = [((len(chunk), *leaf.shape[1:]), leaf.dtype) for leaf in like]
             saved = [np.frombuffer(sent.read(int(np.prod(s)) * d.itemsize), d).reshape(s) for s, d in shapes]
         return step, saved
 

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import hashlib
 import json
+import math
 import numbers
 import pkgutil
 import re
@@ -84,6 +85,8 @@ class Field:
 
     def axis(self, given: Any) -> list[Any]:
         """The distinct values in a grid's entry, which is an axis if it is deeper than the field."""
+        if isinstance(given, np.ndarray) and given.ndim == 1 and not self.ndim:
+            given = given.tolist()  # Far quicker than taking NumPy's scalars one by one.
         values = list(given) if _depth(given) > self.ndim else [given]
         require(values, f"{self.name} has an empty axis. Give it at least one value.")
         if self.kind == "any" and any(isinstance(value, float | np.floating) for value in values):
@@ -94,11 +97,12 @@ class Field:
         """The one form of a value, so that `1`, `1.0` and `np.float64(1)` are the same run."""
         if value is None and (self.nullable or self.kind == "any"):
             return None
-        if isinstance(value, np.generic) or (_is_array(value) and value.ndim == 0):
+        if type(value) is not float and _is_array(value) and value.ndim == 0:
             value = value.item()
         match self.kind:
             case "float" | "any" if isinstance(value, float):
-                require(value == value, f"{self.name} is NaN. Give it a number.")
+                if math.isnan(value):
+                    raise ConfigError(f"{self.name} is NaN. Give it a number.")
                 return value + 0.0  # -0.0 becomes 0.0
             case "float" if _is_number(value):
                 return float(value)
@@ -152,8 +156,10 @@ def resolve(path: str, name: str) -> Any:
         raise ConfigError(f"{name}: cannot import '{path}': {error}.") from error
 
 
-def key_of(value: Any) -> tuple[Any, Any]:
+def key_of(value: Any) -> Any:
     """Equal for values that make the same run."""
+    if type(value) is float:
+        return value
     if isinstance(value, np.ndarray):
         return value.shape, value.tobytes()
     try:
@@ -187,11 +193,10 @@ def _is_array(value: Any) -> bool:
 
 
 def _depth(value: Any) -> int:
-    if _is_array(value):
-        return value.ndim
     if type(value) in (list, tuple, range):
-        return 1 + max(map(_depth, value[:1] if isinstance(value, range) else value), default=0)
-    return 0
+        items = value[:1] if isinstance(value, range) else value
+        return 1 + max((_depth(item) for item in items if type(item) is not float), default=0)
+    return value.ndim if _is_array(value) else 0
 
 
 def _tuples(value: Any) -> Any:

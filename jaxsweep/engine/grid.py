@@ -85,6 +85,8 @@ class Runs:
 
     def labels(self, name: str) -> list[Any]:
         """A label for each level of a field. Distinct levels, such as two lambdas, get distinct labels."""
+        if set(map(type, self.levels[name])) == {float}:
+            return self.levels[name]
         labels = [label(level) for level in self.levels[name]]
         if len({type(text) for text in labels} - {type(None)}) > 1:
             labels = [text if text is None else str(text) for text in labels]
@@ -100,7 +102,7 @@ class Runs:
         columns = {}
         for name, code in self.codes.items():
             labels = self.labels(name)
-            numeric = all(isinstance(text, int | float) for text in labels)
+            numeric = all(issubclass(kind, int | float) for kind in set(map(type, labels)))
             columns[name] = np.array(labels, dtype=None if numeric else object)[code]
         columns["seed"] = self.seeds.astype(np.int64)
         return columns | ({"block": self.blocks} if self.blocks.any() else {})
@@ -172,11 +174,9 @@ class _Levels:
         return self.number(self.field.axis(given))
 
     def number(self, values: list[Any]) -> np.ndarray:
-        codes = []
-        for value in values:
-            codes.append(self._codes.setdefault(key_of(value), len(self.values)))
-            if codes[-1] == len(self.values):
-                self.values.append(value)
+        codes = [self._codes.setdefault(key_of(value), len(self._codes)) for value in values]
+        distinct_codes, first = np.unique(codes, return_index=True)
+        self.values += [values[index] for index in first[distinct_codes >= len(self.values)].tolist()]
         return np.array(codes, np.int32)
 
 

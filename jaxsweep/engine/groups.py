@@ -26,6 +26,7 @@ class Group:
     Attributes:
         signature: Equal for groups that are the same in this process.
         description: Its fields' static values and batched shapes, as text that is the same in any process.
+        identities: For each run, 32 hexadecimal digits as bytes.
     """
 
     signature: Hashable
@@ -52,7 +53,7 @@ def group(runs: Runs) -> list[Group]:
     kinds = []
     for name, levels in runs.levels.items():
         signatures[name] = [
-            key_of(level) if value is None else ("traced", getattr(value, "shape", ()))
+            key_of(level) if value is None else getattr(value, "shape", ())
             for level, value in zip(levels, traced[name], strict=True)
         ]
         numbers = {signature: number for number, signature in enumerate(dict.fromkeys(signatures[name]))}
@@ -72,14 +73,14 @@ def group(runs: Runs) -> list[Group]:
                 static[name] = str(labels[name][code])
             else:
                 used, index = np.unique(runs.codes[name][rows], return_inverse=True)
-                values[name] = np.array([traced[name][level] for level in used])[index]
+                values[name] = np.array([traced[name][level] for level in used.tolist()])[index]
         inputs = Inputs(runs.seeds[rows], values)
         identities = _identities(static, inputs)
         signature = tuple(signatures[name][runs.codes[name][row]] for name in fields)
         title = ", ".join(f"{name}={static[name]}" for name in splitting if name in static)
         description = json.dumps([static, {name: column.shape[1:] for name, column in values.items()}])
         found = Group(signature, description, runs.values(row), title, rows, identities, inputs)
-        groups.append(found.take(np.argsort(identities)))
+        groups.append(found.take(_order(identities)))
     return groups
 
 
@@ -87,5 +88,13 @@ def _identities(static: dict[str, str], inputs: Inputs) -> np.ndarray:
     """A digest of each run's values and seed. With its program's digest, it identifies the run."""
     prefix = hashlib.sha256(json.dumps([static, list(inputs.values)]).encode()).digest()
     columns = [column.reshape(len(inputs.seed), -1) for column in (inputs.seed, *inputs.values.values())]
-    numbers = np.concatenate(columns, axis=1, dtype="<f8")
-    return np.array([hashlib.sha256(prefix + row.tobytes()).hexdigest()[:32] for row in numbers], object)
+    numbers = np.ascontiguousarray(np.concatenate(columns, axis=1, dtype="<f8"))
+    rows = numbers.view(f"V{8 * numbers.shape[1]}").ravel().tolist()
+    digests = b"".join([hashlib.sha256(prefix + row).digest()[:16] for row in rows])
+    return np.frombuffer(digests.hex().encode(), "S32")
+
+
+def _order(identities: np.ndarray) -> np.ndarray:
+    """`argsort`, which is several times faster on numbers: eight digits all but sort them, and then it has no work."""
+    nearly = np.argsort(identities.view(">u8")[::4].astype(np.uint64))
+    return nearly[np.argsort(identities[nearly], kind="stable")]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxsweep.engine.schema import RESERVED, Schema
 from jaxsweep.errors import require
+from jaxsweep.store import files
 from jaxsweep.store.arrays import Arrays, TreePath
 
 
@@ -59,8 +60,8 @@ def tabulate(
     for path, array in arrays.items():
         if path[0] == "params" and "params" not in schema.optional:
             diverged |= ~np.isfinite(array).reshape(len(identities), -1).all(axis=1)
-    status = np.where(diverged, "diverged", "pruned" if pruned_step else "ok")
+    status = pd.Series(["pruned" if pruned_step else "ok", "diverged"]).array.take(diverged.astype(int))
     steps = {name: np.where(step > 0, step.clip(max=pruned_step or None), np.nan) for name, step in own.items()}
     if pruned_step:
         steps["pruned_step"] = np.where(diverged, np.nan, pruned_step)
-    return pd.DataFrame({"run": identities, "status": status, **metrics, **steps}), arrays
+    return pd.DataFrame({"run": files.text(identities), "status": status, **metrics, **steps}), arrays

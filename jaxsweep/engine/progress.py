@@ -2,9 +2,10 @@
 
 import datetime
 import time
+from typing import TYPE_CHECKING
 
-import rich.console
-import rich.progress
+if TYPE_CHECKING:
+    import rich.progress
 
 _QUIET_SECONDS, _LINE_SECONDS = 2.0, 30.0
 
@@ -15,7 +16,6 @@ class Progress:
     def __init__(self, name: str, runs: int, work: float, visible: bool) -> None:
         self._name, self._runs, self._work, self._visible = name, runs, work, visible
         self._runs_done = self._work_done = self._timed_work = self._timed_seconds = 0.0
-        self._console = rich.console.Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._bar: rich.progress.Progress | None = None
         self._show_at = time.perf_counter() + _QUIET_SECONDS
 
@@ -32,11 +32,15 @@ class Progress:
             self._show()
 
     def _show(self) -> None:
+        import rich.console  # A quick sweep shows nothing, and need not wait for it.
+        import rich.progress
+
+        console = rich.console.Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         left = max(0.0, self._work - self._work_done) * self._timed_seconds / self._timed_work
         remaining = datetime.timedelta(seconds=round(left))
         text = f"{self._name}: {int(self._runs_done + 1e-6):,}/{self._runs:,} runs, about {remaining} left"
-        if not self._console.is_terminal:
-            self._console.print(text)
+        if not console.is_terminal:
+            console.print(text)
             self._show_at = time.perf_counter() + _LINE_SECONDS
             return
         if self._bar is None:
@@ -44,7 +48,7 @@ class Progress:
                 rich.progress.BarColumn(),
                 rich.progress.TextColumn("{task.description}", markup=False),
             )
-            self._bar = rich.progress.Progress(*columns, console=self._console, transient=True, auto_refresh=False)
+            self._bar = rich.progress.Progress(*columns, console=console, transient=True, auto_refresh=False)
             self._bar.add_task(text, total=self._work)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=self._work_done, description=text, refresh=True)

@@ -17,6 +17,7 @@ from jaxsweep.engine import hosts
 from jaxsweep.engine.execution import Execution
 from jaxsweep.engine.grid import Runs
 from jaxsweep.engine.groups import Group, group
+from jaxsweep.engine.plan import Plan
 from jaxsweep.engine.progress import Progress
 from jaxsweep.engine.runner import Job, Resources, Runner, TooLargeError
 from jaxsweep.engine.schema import Schema
@@ -59,7 +60,7 @@ class Session:
         # With its group, so that a change of code that gives one group another's program is still a change.
         self._programs: set[str] = set()
         self._key_pointed_out = False
-        self._searched: set[str] = set()  # A run that a search continues counts as computed once.
+        self._searched: set[bytes] = set()  # A run that a search continues counts as computed once.
         # JAX remembers traces by function, and would miss a change to a global that an inner function reads.
         jax.clear_caches()
 
@@ -109,8 +110,8 @@ class Session:
             self._key_pointed_out = True
             message = f"{self.schema.name} never uses its key, so all its seeds give the same result."
             warnings.warn(message, SweepWarning, stacklevel=2)
-        identities = "".join(identity for found in groups for identity in found.identities)
-        hosts.require_same(files.digest(f"{self.about()['programs']}{identities}".encode()))
+        identities = b"".join(found.identities.tobytes() for found in groups)
+        hosts.require_same(files.digest(str(self.about()["programs"]).encode() + identities))
         self.resources.seconds["plan"] += time.perf_counter() - began
         return pairs
 
@@ -125,13 +126,8 @@ class Session:
     def _job(self, found: Group, runner: Runner, since: float, until: float) -> Job:
         steps = runner.traced.run.steps
         first, last = (int(np.ceil(share * steps)) for share in (since, until))
-
-        def missing() -> list[int]:
-            stored = runner.folder(last).finished()
-            return [index for index, identity in enumerate(found.identities) if identity not in stored]
-
-        whole = files.digest("".join(found.identities).encode())
-        return Job(found.take(np.array(hosts.decide(missing), int)), whole, first, last)
+        missing = hosts.decide(lambda: runner.folder(last).missing(found.identities).tolist())
+        return Job(found.take(np.array(missing, int)), files.digest(found.identities.tobytes()), first, last)
 
     def preview(self, runs: Runs) -> pd.DataFrame:
         """A row for each program: its runs, how many are stored, and the chunks that it would start with."""
@@ -163,34 +159,31 @@ class Session:
         """
         pairs = self.trace(runs, searching)
         began = time.perf_counter()
-        columns = {name: np.full(len(runs), "", object) for name in ("run", "exception", "_base", "_program")}
-        jobs: list[tuple[Runner, Job]] = []
+        plan, jobs = Plan(runs, until), []
         for found, runner in pairs:
-            columns["run"][found.rows] = found.identities
             if isinstance(runner, Exception):
-                columns["exception"][found.rows] = one_line(runner)
+                plan.add(found, exception=one_line(runner))
                 continue
             job = self._job(found, runner, since, until)
-            columns["_base"][found.rows] = runner.traced.program
-            columns["_program"][found.rows] = runner.stored_as(job.until)
+            plan.add(found, _base=runner.traced.program, _program=runner.stored_as(job.until))
             if len(job.runs):
                 jobs.append((runner, job))
-        plan = self._record(runs, columns, until)
+        rows = self._record(plan)
         self.resources.seconds["plan"] += time.perf_counter() - began
 
         errors = self._run(jobs, searching)
         for job, error in errors:
-            columns["exception"][job.runs.rows] = one_line(error)
+            plan.fail(job.runs, one_line(error))
         if errors:
-            plan = self._record(runs, columns, until)
-            if not searching and (columns["exception"] != "").all() and isinstance(errors[0][1], TooLargeError):
+            rows = self._record(plan)
+            if not searching and (rows["exception"] != "").all() and isinstance(errors[0][1], TooLargeError):
                 raise errors[0][1]
-        return plan
+        return rows
 
-    def _record(self, runs: Runs, columns: dict[str, np.ndarray], until: float) -> pd.DataFrame:
-        plan = pd.DataFrame(runs.columns() | columns | {"_until": float(until)}).infer_objects()
-        hosts.decide(lambda: sweeps.record(self.resources.store, self.name, plan, self.about()))
-        return plan
+    def _record(self, plan: Plan) -> pd.DataFrame:
+        rows = plan.rows()
+        hosts.decide(lambda: sweeps.record(self.resources.store, self.name, rows, self.about()))
+        return rows
 
     def _run(self, jobs: list[tuple[Runner, Job]], searching: bool) -> list[tuple[Job, Exception]]:
         work = sum(len(job.runs) * runner.work(job) for runner, job in jobs)
@@ -217,8 +210,9 @@ class Session:
                 if index not in errors:
                     with isolated(index):
                         Execution(runner, job, progress).run()
-                        self.computed += len(set(job.runs.identities) - self._searched)
-                        self._searched.update(job.runs.identities if searching else ())
+                        continued = job.runs.identities.tolist() if searching else []
+                        self.computed += len(job.runs) - len(self._searched.intersection(continued))
+                        self._searched.update(continued)
                 if not searching:
                     runner.program = None
                     if index % 8 == 7:  # JAX's own caches would otherwise grow with every group.

@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -57,7 +57,7 @@ class Writer:
         rows, arrays = tabulate(self._schema, identities, finished, self._pruned_step)
         rows["_seconds"] = seconds
         self.folder.add(rows, arrays | {(STATE, i): leaf for i, leaf in enumerate(carry)}, provenance)
-        self.folder.drop_checkpoints([chunk.tolist() for chunk, _ in chunks])
+        self.folder.drop_checkpoints([chunk for chunk, _ in chunks])
 
     def flush(self) -> None:
         if self._chunks:
@@ -70,7 +70,7 @@ class Writer:
         interval = float(np.clip(50 * cost, *_CHECKPOINT_SECONDS))
         return time.perf_counter() - self._written_at > interval
 
-    def checkpoint(self, identities: Sequence[str], step: int, carry: list[jax.Array]) -> None:
+    def checkpoint(self, identities: np.ndarray, step: int, carry: list[jax.Array]) -> None:
         self.flush()
         began = time.perf_counter()
         state = [leaf[: len(identities)] for leaf in hosts.gather(carry)]
@@ -81,7 +81,7 @@ class Writer:
 
         self._submit(write)
 
-    def rescue(self, running: tuple[Sequence[str], int, list[jax.Array]] | None) -> None:
+    def rescue(self, running: tuple[np.ndarray, int, list[jax.Array]] | None) -> None:
         """On the way out after a signal or a fault: saves what it can within a second."""
         chunks, self._chunks, writing = self._chunks, [], self._writing
 

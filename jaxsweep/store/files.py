@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -80,11 +81,17 @@ def listed(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
 
 
+def text(digests: np.ndarray) -> pd.Series:
+    """An array of bytes, all of one length, as a column of text, without a Python object for each row."""
+    return pa.array(digests, pa.large_string()).to_pandas()
+
+
 def to_parquet(frame: pd.DataFrame, about: dict[str, Any]) -> bytes:
     table = pa.Table.from_pandas(frame, preserve_index=False)
     table = table.replace_schema_metadata({**table.schema.metadata, "jaxsweep": json.dumps(about)})
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
+    packed = [name for name in table.column_names if name != "run"]  # Digests neither repeat nor compress.
+    pq.write_table(table, sink, use_dictionary=packed, compression=dict.fromkeys(packed, "snappy"))
     return sink.getvalue().to_pybytes()
 
 

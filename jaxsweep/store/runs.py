@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxsweep.store import arrays, files
 
@@ -40,33 +42,32 @@ class ProgramFolder:
     def arrays_file(self, name: str) -> Path:
         return self.path / Path(name).name
 
-    def finished(self) -> set[str]:
-        """The identities of the stored runs."""
-        found: set[str] = set()
-        for path, _ in self.chunks(set_aside=True):
-            found.update(files.read_frame(path, ["run"])["run"].tolist())
-        return found
+    def missing(self, identities: np.ndarray) -> np.ndarray:
+        """The positions of the runs that are not stored."""
+        stored = [files.read_frame(path, ["run"])["run"] for path, _ in self.chunks(set_aside=True)]
+        if not stored:
+            return np.arange(len(identities))
+        return np.flatnonzero(_positions(files.text(identities), pd.concat(stored)) < 0)
 
-    def read(self) -> pd.DataFrame:
-        """A row for each stored run. `_arrays` and `_row` locate its arrays."""
+    def read(self, runs: pd.Series) -> pd.DataFrame:
+        """A row for each of `runs`, empty if it is not stored. `_arrays` and `_row` locate its arrays."""
         frames = []
         for path, about in self.chunks():
             frame = files.read_frame(path)
-            frames.append(
-                frame.assign(
-                    _arrays=str(self.arrays_file(about["arrays"]).absolute()) if about["arrays"] else "",
-                    _row=np.arange(len(frame)),
-                    _provenance=json.dumps(about["provenance"]),
-                )
-            )
+            frame["_arrays"] = str(self.arrays_file(about["arrays"]).absolute()) if about["arrays"] else ""
+            frame["_row"] = np.arange(len(frame))
+            # As objects, all the rows share one copy of the text.
+            frame["_provenance"] = pd.Series(json.dumps(about["provenance"]), frame.index, object)
+            frames.append(frame)
         if not frames:
-            return pd.DataFrame({"run": pd.Series([], dtype=str)})
-        return pd.concat(frames, ignore_index=True).drop_duplicates("run")
+            return pd.DataFrame(index=runs.index)
+        stored = pd.concat(frames, ignore_index=True)
+        return stored.drop(columns="run").reindex(_positions(runs, stored["run"])).set_axis(runs.index)
 
-    def _checkpoints(self, runs: Sequence[str]) -> tuple[Path, str]:
-        return self.path / "checkpoints", files.digest("".join(runs).encode()) + "-"
+    def _checkpoints(self, runs: np.ndarray) -> tuple[Path, str]:
+        return self.path / "checkpoints", files.digest(runs.tobytes()) + "-"
 
-    def save_checkpoint(self, runs: Sequence[str], step: int, state: Sequence[np.ndarray]) -> None:
+    def save_checkpoint(self, runs: np.ndarray, step: int, state: Sequence[np.ndarray]) -> None:
         folder, prefix = self._checkpoints(runs)
         content = arrays.to_bytes({(arrays.STATE, i): leaf for i, leaf in enumerate(state)})
         saved = files.write_checked(folder, content, ".safetensors", f"{prefix}{step:012d}-")
@@ -74,7 +75,7 @@ class ProgramFolder:
             if path < saved:
                 path.unlink(missing_ok=True)
 
-    def checkpoint(self, runs: Sequence[str]) -> tuple[int, list[np.ndarray]] | None:
+    def checkpoint(self, runs: np.ndarray) -> tuple[int, list[np.ndarray]] | None:
         """The latest step and state saved for exactly this chunk."""
         folder, prefix = self._checkpoints(runs)
         for path in reversed(files.listed(folder, f"{prefix}*")):
@@ -85,7 +86,7 @@ class ProgramFolder:
                     return int(path.name.split("-")[1]), state
         return None
 
-    def drop_checkpoints(self, chunks: Sequence[Sequence[str]]) -> None:
+    def drop_checkpoints(self, chunks: Sequence[np.ndarray]) -> None:
         saved = files.listed(self.path, "checkpoints/*")
         prefixes = tuple(self._checkpoints(runs)[1] for runs in chunks) if saved else ()
         for path in saved:
@@ -104,6 +105,11 @@ class ProgramFolder:
         with contextlib.suppress(OSError, ValueError):
             return max(1, int(self._width_file(key).read_text()))
         return None
+
+
+def _positions(runs: pd.Series, stored: pd.Series) -> np.ndarray:
+    """Where each run first stands among the stored ones, or -1. Arrow does this several times faster than pandas."""
+    return pc.index_in(*(pa.array(column, pa.large_string()) for column in (runs, stored))).fill_null(-1).to_numpy()
 
 
 def stack(rows: pd.DataFrame, top: str) -> arrays.Arrays:

@@ -115,8 +115,7 @@ def join(store: Path, plan: pd.DataFrame) -> pd.DataFrame:
     parts = []
     for program, rows in plan.reset_index(drop=True).groupby("_program", sort=False):
         if program:
-            stored = ProgramFolder(store, Path(program).name).read()
-            rows = rows.merge(stored, on="run", how="left").set_axis(rows.index)
+            rows = pd.concat([rows, ProgramFolder(store, Path(program).name).read(rows["run"])], axis=1)
         parts.append(rows)
     joined = pd.concat(parts).sort_index()
     for column, missing in {

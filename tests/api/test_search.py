@@ -5,6 +5,7 @@ import pytest
 from helpers import Descent, command, line, write_experiment
 
 import jaxsweep
+from jaxsweep.store.runs import ProgramFolder
 
 RATES = {"lr": np.geomspace(1e-4, 10, 27)}
 
@@ -72,3 +73,17 @@ def test_optuna_goes_on_past_a_failing_group():
 
     results = jaxsweep.sweep(run, {"n": [1, 2]}, search=jaxsweep.Optuna("y", trials=6, batch=1))
     assert results.table["status"].tolist() == ["failed", "ok"]
+
+
+def test_halving_fails_a_run_whose_state_was_lost_between_rungs(monkeypatch):
+    read = ProgramFolder.read
+
+    def losing_one(folder, runs):
+        survivors = len(runs) == 2 and folder.path.name.endswith("-15")
+        return read(folder, runs.where(runs != runs.iloc[0], "lost") if survivors else runs)
+
+    monkeypatch.setattr(ProgramFolder, "read", losing_one)
+    results = jaxsweep.sweep(
+        Descent, {"lr": [0.01, 0.02, 0.1, 0.2]}, search=jaxsweep.Halving("loss", factor=2, rungs=2)
+    )
+    assert results.counts()["failed"] == 2 and "ok" not in results.counts()

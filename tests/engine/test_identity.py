@@ -100,3 +100,11 @@ def test_a_python_callback_is_never_reused():
     for value in (1, 2):
         with pytest.warns(jaxsweep.SweepWarning, match="never reused"):
             assert sweep(Callback).table["y"][0] == value
+
+
+def test_a_run_keeps_the_identity_that_existing_stores_know_it_by():
+    def run(key, a=0.0, n=1, w: np.ndarray = (0.0, 0.0)):
+        return {"y": a + jax.random.normal(key)}
+
+    results = sweep(run, {"a": 0.5, "n": 3, "w": [1, 2]}, [7])
+    assert results.provenance["run"].tolist() == ["fbd809ffd9bf9bf8d9186b969ce49903"]
