@@ -13,9 +13,12 @@ WORKLOADS = ("mlp", "gru", "world", "mlp_deep", "mlp_wide", "gru_other", "world_
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", help="a workload, closed_forms, scaling, multirun, latency, search, papers")
 parser.add_argument("--peers", default=",".join(training.PEERS), help="the peers of the training workloads")
+parser.add_argument("--rounds", type=int, default=1, help="repeat the workloads and scaling, and keep the medians")
 parser.add_argument("--out", type=Path, default=ROOT / "outputs/benchmarks", help="where the results go")
 parser.add_argument("--tables-only", action="store_true", help="measure nothing, and write the tables and plot")
 given = parser.parse_args()
+if given.rounds < 1:
+    parser.error("--rounds must be at least 1.")
 
 out = given.out.absolute()
 out.mkdir(parents=True, exist_ok=True)
@@ -27,10 +30,12 @@ if not given.tables_only:
         parser.error(f"{saved} was measured on {earlier['device']}. Choose another --out.")
     results["hardware"] = hardware
     on_cpu = results["hardware"]["device"].endswith("(CPU)")
-    parts = {name: functools.partial(training.measure, name, given.peers.split(",")) for name in WORKLOADS}
+    parts = {
+        name: functools.partial(training.measure, name, given.peers.split(","), given.rounds) for name in WORKLOADS
+    }
     parts |= {
         "closed_forms": functools.partial(closed_forms.measure, large=on_cpu),
-        "scaling": engine.scaling,
+        "scaling": functools.partial(engine.scaling, given.rounds),
         "multirun": engine.multirun,
         "latency": engine.latency,
         "search": search.measure,

@@ -1,10 +1,11 @@
 """What the engine itself costs: from one run to a million, in Python and on the command line."""
 
+import functools
 import json
 import tempfile
 import time
 
-from benchmarks.process import ROOT, call, since_start, timed
+from benchmarks.process import ROOT, call, medians, since_start, timed
 
 CONFIGS = ("--config-dir", ROOT / "benchmarks")
 SIZES = {"trivial": (1, 100, 10_000, 100_000, 1_000_000), "regression": (1, 100, 10_000, 100_000)}
@@ -40,17 +41,19 @@ def by_hand(task, runs):
     return {"start": started, "mean": mean, "total": since_start() - started}
 
 
-def scaling():
-    found = []
-    for task, sizes in SIZES.items():
-        for runs in sizes:
-            row = {name: call(f"engine.{name}", task, runs) for name in ("in_python", "by_hand")}
-            if abs(row["in_python"]["mean"] / row["by_hand"]["mean"] - 1) > 1e-3:
-                raise RuntimeError(f"{task} gives another result by hand: {row}")
-            axes = [f"{name}={{linspace:[0,1,{count}]}}" for name, count in zip("ab", _axes(runs), strict=True)]
-            row["command"] = timed("-m", "jaxsweep", *CONFIGS, f"+experiment={task}", *axes)
-            found.append({"task": task, "runs": runs, **row})
-    return found
+def _round(task, runs):
+    row = {name: call(f"engine.{name}", task, runs) for name in ("in_python", "by_hand")}
+    if abs(row["in_python"]["mean"] / row["by_hand"]["mean"] - 1) > 1e-3:
+        raise RuntimeError(f"{task} gives another result by hand: {row}")
+    axes = [f"{name}={{linspace:[0,1,{count}]}}" for name, count in zip("ab", _axes(runs), strict=True)]
+    return row | {"command": timed("-m", "jaxsweep", *CONFIGS, f"+experiment={task}", *axes)}
+
+
+def scaling(rounds):
+    sized = [(task, runs) for task, sizes in SIZES.items() for runs in sizes]
+    return [
+        {"task": task, "runs": runs, **medians(functools.partial(_round, task, runs), rounds)} for task, runs in sized
+    ]
 
 
 def composition():

@@ -36,5 +36,11 @@ def call(function, *arguments, **options):
     return timed("-c", code, **options)
 
 
+def medians(measure, rounds):
+    """Repeats `measure`, which times some processes in turn, and keeps each one's round of median wall time."""
+    found = [measure() for _ in range(rounds)]
+    return {name: sorted((each[name] for each in found), key=lambda run: run["wall"])[rounds // 2] for name in found[0]}
+
+
 def since_start():
     return time.time() - float(os.environ["BENCHMARK_BEGAN"])

@@ -34,6 +34,11 @@ def _by_hand(workload):
     return workload["setup"] + min(seconds, default=np.nan)
 
 
+def _bound(by_hand):
+    """The most that a sweep should take: 5% and a second more than by hand."""
+    return 1.05 * by_hand + 1
+
+
 def _training(workloads, rate):
     speeds, phases = [], []
     for workload in workloads:
@@ -53,11 +58,12 @@ def _training(workloads, rate):
                 cold["runs"],
                 *(f"{s:.1f}" for s in seconds),
                 f"{_by_hand(workload):.1f}*",
+                f"{_bound(_by_hand(workload)):.1f}",
                 _gigabytes(cold),
             ]
         )
     header = ["Runs", "Start", "Trace", "Compile", "Compile, cached", "Train", "Store", "Report"]
-    header += ["All but report", "The same, cached", "Best JAX by hand", "GB"]
+    header += ["All but report", "The same, cached", "Best JAX by hand", "Bound", "GB"]
     yield table(
         "Milliseconds for one update of one run", ["Workload", "jaxsweep", *PEERS.values(), "Share of limit"], speeds
     )
@@ -79,10 +85,18 @@ def _closed_forms(found):
 def _scaling(found):
     def row(each):
         ours, by_hand, command = each["in_python"], each["by_hand"], each["command"]
-        seconds = [by_hand["wall"], ours["wall"], ours["total"], command["wall"]]
+        seconds = [by_hand["wall"], _bound(by_hand["wall"]), ours["wall"], ours["total"], command["wall"]]
         return [each["task"], f"{each['runs']:,}", *map(_number, seconds), _gigabytes(by_hand), _gigabytes(ours)]
 
-    header = ["Function", "Runs", "`jit(vmap)` script", "`sweep` script", "of which `sweep`", "Command, with report"]
+    header = [
+        "Function",
+        "Runs",
+        "`jit(vmap)` script",
+        "Bound",
+        "`sweep` script",
+        "of which `sweep`",
+        "Command, with report",
+    ]
     return table("Seconds for a plain function, whole process", [*header, "GB by hand", "GB"], list(map(row, found)))
 
 

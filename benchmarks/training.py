@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.process import call, since_start
+from benchmarks.process import call, medians, since_start
 
 PEERS = {
     "torch_loop": "PyTorch loop",
@@ -74,15 +74,20 @@ def peak():
     return hardware | {"rate": 2 * 3072**3 / min(seconds)}
 
 
-def measure(name, peers=tuple(PEERS)):
+def _round(name, peers):
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "problem.npz"))
-        found = call("training.export", name, path)
-        found |= {run: call("training.ours", name, cache=folder) for run in ("cold", "cached")}
+        problem = call("training.export", name, path)
+        found = {run: call("training.ours", name, cache=folder) for run in ("cold", "cached")}
         for each in peers:
-            found[each] = measured = call("training.peer", each, found["kind"], path)
+            found[each] = measured = call("training.peer", each, problem["kind"], path)
             # A task's step may be several updates, and its loss is then their mean.
-            measured["loss"] = float(np.mean(measured.pop("losses")[-(found["updates"] // found["steps"]) :]))
+            measured["loss"] = float(np.mean(measured.pop("losses")[-(problem["updates"] // problem["steps"]) :]))
             if abs(measured["loss"] / found["cold"]["loss"] - 1) > SAME_LOSS:
                 raise RuntimeError(f"{name}: {each} reached {measured['loss']}, and jaxsweep {found['cold']['loss']}.")
-    return found
+    return found | {"problem": problem}
+
+
+def measure(name, peers, rounds):
+    found = medians(lambda: _round(name, peers), rounds)
+    return found.pop("problem") | found
