@@ -83,7 +83,7 @@ def listed(folder: Path, pattern: str) -> list[Path]:
 
 def text(digests: np.ndarray) -> pd.Series:
     """An array of bytes, all of one length, as a column of text, without a Python object for each row."""
-    return pa.array(digests, pa.large_string()).to_pandas()
+    return pa.array(digests, pa.string()).to_pandas()
 
 
 def to_parquet(frame: pd.DataFrame, about: dict[str, Any]) -> bytes:
