@@ -60,18 +60,22 @@ def peer(name, kind, path):
 
 
 def peak():
-    """The rate of a large float32 matrix product, which stands for the hardware's limit."""
+    """The best rate of large float32 matrix products, one on each device, which stands for the hardware's limit."""
     import jax
 
+    from jaxsweep.engine.devices import use_every_core
     from jaxsweep.engine.provenance import device_name
 
-    square, seconds = jax.numpy.ones((3072, 3072)), []
-    for _ in range(15):
-        began = time.perf_counter()
-        jax.numpy.matmul(square, square, precision="highest").block_until_ready()
-        seconds.append(time.perf_counter() - began)
+    use_every_core()
+    rates, product = [], jax.jit(lambda square: jax.numpy.matmul(square, square, precision="highest"))
+    for side in (1024, 2048, 4096):
+        squares = [jax.numpy.ones((side, side), device=device) for device in jax.devices()]
+        for _ in range(2**14 // side):
+            began = time.perf_counter()
+            jax.block_until_ready([product(square) for square in squares])
+            rates.append(2 * side**3 * len(squares) / (time.perf_counter() - began))
     hardware = {"device": device_name(jax.devices()[0]), "cores": os.cpu_count(), "jax": jax.__version__}
-    return hardware | {"rate": 2 * 3072**3 / min(seconds)}
+    return hardware | {"rate": max(rates)}
 
 
 def _round(name, peers):
