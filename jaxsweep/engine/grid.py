@@ -174,9 +174,11 @@ class _Levels:
         return self.number(self.field.axis(given))
 
     def number(self, values: list[Any]) -> np.ndarray:
-        codes = [self._codes.setdefault(key_of(value), len(self._codes)) for value in values]
-        distinct_codes, first = np.unique(codes, return_index=True)
-        self.values += [values[index] for index in first[distinct_codes >= len(self.values)].tolist()]
+        codes = []
+        for value in values:
+            codes.append(self._codes.setdefault(key_of(value), len(self.values)))
+            if codes[-1] == len(self.values):
+                self.values.append(value)
         return np.array(codes, np.int32)
 
 

@@ -1,10 +1,12 @@
 """A progress bar on a terminal, and an occasional line in a log."""
 
 import datetime
+import functools
 import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import rich.console
     import rich.progress
 
 _QUIET_SECONDS, _LINE_SECONDS = 2.0, 30.0
@@ -31,16 +33,20 @@ class Progress:
         if self._visible and self._timed_seconds > 1 and time.perf_counter() > self._show_at:
             self._show()
 
-    def _show(self) -> None:
+    @functools.cached_property
+    def _console(self) -> "rich.console.Console":
         import rich.console  # A quick sweep shows nothing, and need not wait for it.
+
+        return rich.console.Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+
+    def _show(self) -> None:
         import rich.progress
 
-        console = rich.console.Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         left = max(0.0, self._work - self._work_done) * self._timed_seconds / self._timed_work
         remaining = datetime.timedelta(seconds=round(left))
         text = f"{self._name}: {int(self._runs_done + 1e-6):,}/{self._runs:,} runs, about {remaining} left"
-        if not console.is_terminal:
-            console.print(text)
+        if not self._console.is_terminal:
+            self._console.print(text)
             self._show_at = time.perf_counter() + _LINE_SECONDS
             return
         if self._bar is None:
@@ -48,7 +54,7 @@ class Progress:
                 rich.progress.BarColumn(),
                 rich.progress.TextColumn("{task.description}", markup=False),
             )
-            self._bar = rich.progress.Progress(*columns, console=console, transient=True, auto_refresh=False)
+            self._bar = rich.progress.Progress(*columns, console=self._console, transient=True, auto_refresh=False)
             self._bar.add_task(text, total=self._work)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=self._work_done, description=text, refresh=True)
