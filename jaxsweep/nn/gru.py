@@ -54,7 +54,8 @@ def _forward(
         n = jnp.tanh(at_step[1] + r * n_hidden)
         return n + z * (hidden - n), (read, r, z, n, n_hidden)
 
-    last, saved = jax.lax.scan(step, jnp.zeros_like(n_input[0]), (x, n_input), unroll=_unroll())
+    first = jnp.zeros(n_input.shape[1:], n_input.dtype)
+    last, saved = jax.lax.scan(step, first, (x, n_input), unroll=_unroll())
     return last, (weights, *saved)
 
 
