@@ -7,13 +7,14 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from jaxsweep.report.statistics import Estimate
+from jaxsweep.report.intervals import Estimate
 
 Range = tuple[float, float]
 
 RULE = (
     "Each claim has an accepted range. It is reproduced if our 95% interval lies inside that range, not "
-    "reproduced if the interval lies wholly outside, and inconclusive otherwise. Where the range is the "
+    "reproduced if the interval lies wholly outside, and inconclusive otherwise, or if one of its runs diverged. "
+    "Where the range is the "
     "paper's own interval, our value need only lie inside it. A reproduced claim is explained by a control "
     "if a control shows that the number has another cause. A claim is not tested unless every configuration "
     "that it rests on has finished, unchanged, at paper or laptop scale."
@@ -45,7 +46,7 @@ class Claim:
     """Something that a paper states, and how to measure it.
 
     Attributes:
-        blocks: The blocks of the experiment that it rests on. `measure` and `control` get their `ok` runs.
+        blocks: The blocks of the experiment that it rests on. `measure` and `control` get their runs.
         control: Whether a control accounts for the result.
         paper_interval: `accepted` is the paper's own confidence interval.
         reason: Why we differ, shown if the claim is not reproduced or is explained by a control.
@@ -66,7 +67,9 @@ class Claim:
         """`runs` is None if the sweep lacks any of the runs that the claim rests on."""
         if runs is None:
             return Judgement(self, Estimate(np.nan), Verdict.NOT_TESTED)
-        ours = self.measure(runs) if len(runs) else Estimate(np.nan)
+        if "status" in runs and (runs["status"] != "ok").any():  # The rest would flatter the claim or its opposite.
+            return Judgement(self, Estimate(np.nan), Verdict.INCONCLUSIVE)
+        ours = self.measure(runs)
         low, high = self.accepted
         ends = (ours.value, ours.value) if self.paper_interval else (ours.low, ours.high)
         if low <= ends[0] and ends[1] <= high:

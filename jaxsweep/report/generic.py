@@ -10,11 +10,16 @@ from matplotlib.colors import LogNorm
 
 from jaxsweep.report import style
 from jaxsweep.report.findings import Figure, Findings, Table
-from jaxsweep.report.statistics import estimate, group_numbers, rank
+from jaxsweep.report.intervals import estimate
+from jaxsweep.report.statistics import comparable, group_numbers, of_survivors, rank
 from jaxsweep.report.tables import cell, settings
 
 MAX_METRICS, MAX_AXES = 12, 6
 _MAX_LEVELS, _MAX_POINTS, _RANKED = 30, 5000, 5
+_SURVIVORS = (
+    " A mean is withheld where it would gain from leaving out runs that are not ok. "
+    "A setting that has such runs at every point is left out of all of them."
+)
 
 
 def findings(table: pd.DataFrame, axes: Sequence[str], metrics: Sequence[str]) -> Findings:
@@ -28,16 +33,17 @@ def findings(table: pd.DataFrame, axes: Sequence[str], metrics: Sequence[str]) -
         if names[limit:]:
             found.remarks.append(f"Only {limit} {kind} are drawn. Left out: {', '.join(names[limit:])}.")
     for metric in metrics[:MAX_METRICS]:
-        runs = ok[np.isfinite(ok[metric].astype(float))]
+        runs = _usable(table, metric)
         if not axes:
             spread = estimate(runs[metric]).text()
-            found.headline.append(f"The mean of {metric} over {len(runs):,} seed(s) is {spread}.")
+            left_out = f" It leaves out {len(table) - len(ok):,} that did not end ok." if len(ok) < len(table) else ""
+            found.headline.append(f"The mean of {metric} over {len(runs):,} seed(s) is {spread}.{left_out}")
             found.exhibits.append(_over_seeds(runs, metric))
             continue
-        found.exhibits.append(_against_axes(runs, axes, axes[:MAX_AXES], metric))
+        found.exhibits.append(_against_axes(table, axes, axes[:MAX_AXES], metric))
         gridded = [axis for axis in axes[:MAX_AXES] if 1 < runs[axis].nunique() <= 10 * _MAX_LEVELS]
         if len(gridded) > 1:
-            found.exhibits.append(_heat_maps(runs, gridded, metric))
+            found.exhibits.append(_heat_maps(table, axes, gridded, metric))
         ends = {end: rank(table, axes, metric, end == "highest") for end in ("lowest", "highest")}
         shown = min(_RANKED, (ends["lowest"]["eligible"].sum() + 1) // 2)
         ends = {end: ranked.head(shown) for end, ranked in ends.items()}
@@ -50,8 +56,11 @@ def findings(table: pd.DataFrame, axes: Sequence[str], metrics: Sequence[str]) -
 
 def against(table: pd.DataFrame, axes: Sequence[str], drawn: Sequence[str], metrics: Sequence[str]) -> list[Figure]:
     """Each metric against some of a sweep's axes."""
-    usable = {name: table[(table["status"] == "ok") & np.isfinite(table[name].astype(float))] for name in metrics}
-    return [_against_axes(runs, axes, drawn[:MAX_AXES], name) for name, runs in usable.items() if len(runs)]
+    return [_against_axes(table, axes, drawn[:MAX_AXES], name) for name in metrics if len(_usable(table, name))]
+
+
+def _usable(table: pd.DataFrame, metric: str) -> pd.DataFrame:
+    return table[(table["status"] == "ok") & np.isfinite(table[metric].astype(float))]
 
 
 def _extremes(ends: Mapping[str, pd.DataFrame], axes: int, metric: str) -> str:
@@ -100,14 +109,17 @@ def _against_axes(runs: pd.DataFrame, axes: Sequence[str], shown: Sequence[str],
         hue = next((other for other in few if other != axis), None) if split else None
         many = len(levels) > _MAX_LEVELS
         pooled |= len(axes) > 1 and hue is None and not many
+        if not (hue or many) and len(alike := comparable(placed, [axis], axes)):
+            placed = alike
         parts = placed.groupby(hue, dropna=False) if hue else [(None, placed)]
         for series, (level, part) in enumerate(parts):
             label = f" {style.plain(level, 14)}" if hue else None
             if many:
-                points = part.sample(min(len(part), _MAX_POINTS), random_state=0)
+                points = _usable(part, metric)
+                points = points.sample(min(len(points), _MAX_POINTS), random_state=0)
                 panel.plot(points["_x"], points[metric], ".", ms=3, alpha=0.5, label=label, rasterized=True)
             else:
-                style.over_seeds(panel, part, "_x", metric, series, label, join=numeric)
+                style.over_seeds(panel, part, "_x", metric, series, label, join=numeric, pooled=axes)
         if not numeric:
             style.name_ticks(panel, "x", list(levels))
             panel.set_xlim(-0.5, len(levels) - 0.5)
@@ -115,33 +127,42 @@ def _against_axes(runs: pd.DataFrame, axes: Sequence[str], shown: Sequence[str],
             style.log_scale(panel, "x")
         else:
             panel.locator_params("x", nbins=4)
-        if style.spans_decades(runs[metric]):
+        if style.spans_decades(_usable(runs, metric)[metric]):
             style.log_scale(panel)
         panel.set(xlabel=style.plain(axis), ylabel=style.plain(metric))
         if hue:
             panel.legend(title=style.plain(hue), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     caption = (
-        f"{metric} against each axis: means with 95% bootstrap intervals over seeds, or each seed's point "
+        f"{metric} against each axis: means with 95% intervals over seeds, or each seed's point "
         f"where there are fewer than {style.FEW_SEEDS}."
     )
     if any(runs[axis].nunique() > _MAX_LEVELS for axis in shown):
         caption += f" An axis with over {_MAX_LEVELS} values shows single runs, {_MAX_POINTS:,} at most."
     if pooled:
         caption += f" Where no legend splits them, means are taken over the rest of {', '.join(axes)}."
+    if (runs["status"] != "ok").any():
+        caption += f" A cross at the top marks a point with no mean.{_SURVIVORS if pooled else ''}"
     return Figure(f"{metric}_by_axis", caption, figure)
 
 
-def _heat_maps(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> Figure:
-    pairs = list(itertools.combinations(axes, 2))[:MAX_AXES]
+def _heat_maps(table: pd.DataFrame, axes: Sequence[str], shown: Sequence[str], metric: str) -> Figure:
+    pairs = list(itertools.combinations(shown, 2))[:MAX_AXES]
     figure, drawn = style.panels(len(pairs), size=(4.0, 3.1))
     for panel, pair in zip(drawn, pairs, strict=True):
+        runs = comparable(table, pair, axes)
+        runs = runs if len(runs) else table
         keys = [
             runs[axis].astype(object).fillna("None").astype(str) if runs[axis].hasnans else runs[axis] for axis in pair
         ]
-        means = runs[metric].astype(float).groupby(keys).mean().unstack(0)
+        values = runs[metric].astype(float)
+        counted = (runs["status"] == "ok") & np.isfinite(values)
+        counted &= ~of_survivors(runs, pair, axes)[group_numbers(runs, pair)]
+        means = values.where(counted).groupby(keys).mean().unstack(0)
         image = style.heat_map(panel, means, norm=LogNorm() if style.spans_decades(means) else None)
         figure.colorbar(image, ax=panel, label=style.plain(metric))
-    caption = f"The mean of {metric} for pairs of axes, over seeds and any other axes. Grey cells have no usable run."
+    caption = f"The mean of {metric} for pairs of axes, over seeds and any other axes. Grey cells have no mean."
+    if len(axes) > 2 and (table["status"] != "ok").any():
+        caption += _SURVIVORS
     return Figure(f"{metric}_heat_maps", caption, figure)
 
 

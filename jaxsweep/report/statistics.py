@@ -1,83 +1,13 @@
-"""Aggregates over seeds. Configurations share a seed's draws, so the seed is the unit that is resampled."""
+"""Aggregates over seeds. Configurations share a seed's draws, so the seed is the independent unit."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-Statistic = Callable[..., Any]
-_RESAMPLES, _LEAST_RESAMPLES, _DRAWS = 2000, 400, 20_000_000
+from jaxsweep.report import intervals
 
-
-class Estimate(NamedTuple):
-    """A value with its 95% interval, which is NaN where it could not be estimated."""
-
-    value: float
-    low: float = np.nan
-    high: float = np.nan
-
-    @classmethod
-    def exact(cls, value: Any) -> "Estimate":
-        return cls(float(value), float(value), float(value))
-
-    def text(self, form: str = ".3g") -> str:
-        """
-        >>> Estimate(0.5, 0.25, 0.75).text(".0%")
-        '50% [25%, 75%]'
-        """
-        if np.isnan(self.value):
-            return "–"
-        interval = f" [{self.low:{form}}, {self.high:{form}}]" if self.low < self.high else ""
-        return f"{self.value:{form}}{interval}"
-
-
-def interquartile_mean(values: np.ndarray, axis: int) -> np.ndarray:
-    from scipy import stats
-
-    return stats.trim_mean(values, 0.25, axis=axis)
-
-
-STATISTICS: dict[str, Statistic] = {"mean": np.mean, "median": np.median, "iqm": interquartile_mean}
-
-
-def _bootstrap(samples: Sequence[np.ndarray], statistic: Statistic) -> tuple[Any, Any, Any]:
-    """The statistic and its percentile interval along the last axis of paired samples."""
-    from scipy import stats  # It takes most of a second to import.
-
-    value = statistic(*samples, axis=-1)
-    if samples[0].shape[-1] < 2:
-        return value, value * np.nan, value * np.nan
-    size = samples[0].size
-    resampled = stats.bootstrap(
-        samples,
-        statistic,
-        n_resamples=int(np.clip(_DRAWS // size, _LEAST_RESAMPLES, _RESAMPLES)),
-        batch=max(1, 2_000_000 // size),
-        vectorized=True,
-        paired=True,
-        axis=-1,
-        method="percentile",
-        rng=0,
-    )
-    return value, *resampled.confidence_interval
-
-
-def estimate(*samples: Any, statistic: Statistic = np.mean) -> Estimate:
-    """A statistic of independent units, with a bootstrap interval. Several samples are paired."""
-    columns = np.array(samples, float)
-    columns = columns[:, np.isfinite(columns).all(axis=0)]
-    return Estimate(*map(float, _bootstrap(list(columns), statistic))) if columns.size else Estimate(np.nan)
-
-
-def proportion(flags: Any) -> Estimate:
-    """The share of independent trials that are true, with Wilson's interval."""
-    from scipy import stats
-
-    if not len(flags):
-        return Estimate(np.nan)
-    test = stats.binomtest(int(np.sum(flags)), len(flags))
-    return Estimate(test.statistic, *test.proportion_ci(method="wilson"))
+STATISTICS = {"mean": intervals.mean, "median": intervals.median, "iqm": intervals.interquartile_mean}
 
 
 def group_numbers(table: pd.DataFrame, by: Sequence[str]) -> np.ndarray:
@@ -104,18 +34,44 @@ def _by_seed(table: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[pd.Da
     return beside(groups, pd.DataFrame(counts)), means
 
 
+def of_survivors(table: pd.DataFrame, by: Sequence[str], axes: Sequence[str]) -> np.ndarray:
+    """For each group of `by`, whether it pools configurations and has lost a run, which may have been its worst."""
+    groups = pd.DataFrame({"configuration": group_numbers(table, axes), "lost": (table["status"] != "ok").to_numpy()})
+    grouped = groups.groupby(group_numbers(table, by))
+    return ((grouped["configuration"].nunique() > 1) & grouped["lost"].any()).to_numpy(bool)
+
+
+def comparable(table: pd.DataFrame, by: Sequence[str], axes: Sequence[str]) -> pd.DataFrame:
+    """Without the settings of the other axes at which every group of `by` lost a run. No group gains from that."""
+    lost = (table["status"] != "ok").to_numpy()
+    others = [axis for axis in axes if axis not in by]
+    if not (others and lost.any()):
+        return table
+    setting, group = group_numbers(table, others), group_numbers(table, by)
+    groups_with_loss = pd.Series(group[lost]).groupby(setting[lost]).nunique()
+    return table[~np.isin(setting, groups_with_loss.index[groups_with_loss > group.max()])]
+
+
 def summarize(
-    table: pd.DataFrame, by: Sequence[str], metric: str, statistics: Sequence[str] = tuple(STATISTICS)
+    table: pd.DataFrame,
+    by: Sequence[str],
+    metric: str,
+    statistics: Sequence[str] = tuple(STATISTICS),
+    axes: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """A row for each combination of `by`. Runs that share a combination and a seed are averaged first."""
+    """A row for each combination of `by`. Runs that share a combination and a seed are averaged first.
+
+    `axes` tell configurations apart. A row that is `of_survivors` has no values.
+    """
     groups, means = _by_seed(table, by, metric)
     names = [f"{name}{end}" for name in statistics for end in ("", "_low", "_high")]
     found = np.full((len(groups), len(names)), np.nan)
     seeds = groups["seeds"].to_numpy()
     for count in np.unique(seeds[seeds > 0]):
         samples = means.to_numpy()[np.repeat(seeds, seeds) == count].reshape(-1, count)
-        columns = [end for name in statistics for end in _bootstrap([samples], STATISTICS[name])]
+        columns = [end for name in statistics for end in STATISTICS[name](samples)]
         found[seeds == count] = np.stack(columns, axis=1)
+    found[of_survivors(table, by, axes)] = np.nan
     return beside(groups, pd.DataFrame(found, columns=names))
 
 

@@ -103,16 +103,24 @@ def over_seeds(
     series: int = 0,
     label: str | None = None,
     join: bool = True,
+    pooled: Sequence[str] = (),
 ) -> None:
-    """The mean of `y` at each `x`: with a bootstrap interval from five seeds up, else with each seed's point."""
-    summary = summarize(runs, [x], y, ["mean"])
+    """The mean of `y` at each `x`: with its interval from five seeds up, else with each seed's point.
+
+    A cross at the top stands for a mean that is withheld, because it would pool the survivors along `pooled`.
+    """
+    summary = summarize(runs, [x], y, ["mean"], pooled)
     place = summary.iloc[:, 0].to_numpy(float)
     order = np.argsort(place)
     colour, many = COLOURS[series % len(COLOURS)], (summary["seeds"] >= FEW_SEEDS).to_numpy()
     line = {"marker": MARKERS[series % len(MARKERS)], "linestyle": "-" if join else "none"}
     axes.plot(place[order], summary["mean"].to_numpy()[order], color=colour, label=label, **line)  # type: ignore[arg-type]
     axes.vlines(place[many], summary["mean_low"][many], summary["mean_high"][many], color=colour, linewidth=1.2)
-    few = runs[runs[x].isin(place[~many]) & (runs["status"] == "ok")]
+    withheld = (summary["mean"].isna() & (summary["excluded"] > 0)).to_numpy()
+    if pooled:
+        height = np.full(withheld.sum(), 0.97 - 0.04 * series)
+        axes.plot(place[withheld], height, "x", color=colour, transform=axes.get_xaxis_transform())
+    few = runs[runs[x].isin(place[~many & ~withheld]) & (runs["status"] == "ok")]
     points = few[y].astype(float).groupby([few[x], few["seed"]]).mean()
     axes.scatter(points.index.get_level_values(0), points, s=9, color=colour, alpha=0.45, linewidths=0)
 

@@ -3,18 +3,53 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
+from jaxsweep.report import intervals
 from jaxsweep.report.claims import Claim, Verdict
-from jaxsweep.report.statistics import Estimate, estimate, proportion, rank
+from jaxsweep.report.intervals import Estimate, estimate, proportion
+from jaxsweep.report.statistics import STATISTICS, rank
 
 
-def test_wilson_intervals_match_the_papers_counts():
-    assert proportion([True] * 28 + [False] * 23)[1:] == pytest.approx([0.4138470855036881, 0.6773248145062598])
+def coverage(ends, truth):
+    _, low, high = ends
+    return np.mean((low <= truth) & (truth <= high))
 
 
-def test_an_interval_covers_the_true_mean_about_as_often_as_it_says():
-    intervals = [estimate(sample) for sample in np.random.default_rng(0).normal(size=(200, 40))]
-    assert 0.89 <= np.mean([low < 0 < high for _, low, high in intervals]) <= 0.99
+@pytest.mark.parametrize("seeds", [2, 3, 4, 5, 6, 8, 10, 12, 40])
+@pytest.mark.parametrize("name", STATISTICS)
+def test_an_interval_covers_the_truth_or_is_withheld(name, seeds):
+    ends = STATISTICS[name](np.random.default_rng(seeds).normal(size=(20_000, seeds)))
+    if name == "median" and seeds < 6:
+        assert np.isnan(ends[1:]).all()
+    else:
+        assert 0.935 <= coverage(ends, 0) <= 0.995
+
+
+@pytest.mark.parametrize("trials", [4, 51, 60])
+def test_a_proportions_interval_covers_every_true_share(trials):
+    ends = np.array([proportion(np.arange(trials) < count)[1:] for count in range(trials + 1)])
+    for share in np.linspace(0.001, 0.999, 500):
+        inside = (ends[:, 0] <= share) & (share <= ends[:, 1])
+        assert stats.binom.pmf(np.flatnonzero(inside), trials, share).sum() >= 0.95
+
+
+@pytest.mark.parametrize("units", [3, 8])
+def test_a_ratios_interval_covers_the_truth(units):
+    shared, own = np.random.default_rng(0).normal(size=(2, 2000, units))
+    found = [intervals.ratio(30 + 4 * a + 3 * b, 10 + a) for a, b in zip(shared, own, strict=True)]
+    assert 0.935 <= coverage(np.array(found).T, 3) <= 0.97
+
+
+@pytest.mark.parametrize("statistic", [intervals.mean, intervals.median])
+def test_the_largest_of_equal_estimates_is_covered(statistic):
+    studies = np.random.default_rng(0).normal(size=(500, 6, 1, 8))
+    assert coverage(np.array([intervals.largest(each, statistic) for each in studies]).T, 0) >= 0.935
+
+
+def test_a_claim_whose_run_diverged_is_inconclusive():
+    claim = Claim("", "", (), lambda runs: Estimate.exact(0.5), (0, 1))
+    assert claim.judge(pd.DataFrame({"status": ["ok", "diverged"]})).verdict == Verdict.INCONCLUSIVE
 
 
 def test_one_seed_has_no_interval():

@@ -10,6 +10,7 @@ from helpers import command
 import jaxsweep
 from jaxsweep.studies import world_models as wm
 from jaxsweep.studies.logged_data import estimate_margins, read_transitions
+from jaxsweep.studies.logged_data import margins as margins_module
 from jaxsweep.studies.logged_data.findings import agreement
 from jaxsweep.studies.logged_data.verdict import answer
 
@@ -37,6 +38,17 @@ def test_known_margins_are_recovered_whatever_the_units(scales):
         assert estimate.value == pytest.approx(truth, rel=0.1) and estimate.low < estimate.value < estimate.high
     assert margins.direction[np.argmin(scales)] > 0.99
     assert max(margins.departures.values()) < 0.1
+
+
+def test_the_margins_intervals_cover_the_truth_where_eigenvalues_coincide(monkeypatch):
+    monkeypatch.setattr(margins_module, "_RESAMPLES", 100)
+    generator, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        z, a, noise = generator.normal(size=(3, 1000, 2))
+        next_z = 0.6 * z + 0.3 * a + 0.55**0.5 * noise  # R is 0.45 I.
+        rho, gamma = margins_module.excitation_margin(a), margins_module.representation_margin(np.c_[z, a, next_z], 2)
+        covered.append([rho.low <= 1 <= rho.high, gamma.low <= 0.45 - 0.45**2 <= gamma.high])
+    assert np.mean(covered, axis=0).min() >= 0.93
 
 
 @pytest.mark.parametrize(

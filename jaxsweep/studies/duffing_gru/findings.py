@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import stats
 
 from jaxsweep import Exhibit, Results, Study
-from jaxsweep.report import style
+from jaxsweep.report import intervals, style
 from jaxsweep.report.claims import Claim, above, below
-from jaxsweep.report.statistics import Estimate, estimate, proportion
+from jaxsweep.report.intervals import Estimate, estimate, proportion
 
 AXES = ("system.alpha_e", "system.gamma", "condition")
 COLOURS = dict(zip(("unconstrained", "grounded", "boundary"), style.COLOURS, strict=False))
@@ -27,7 +27,7 @@ def dominant(runs: pd.DataFrame, threshold: float = 1.0) -> pd.Series:
 
 
 def median(values: pd.Series) -> Estimate:
-    return estimate(values, statistic=np.median)
+    return estimate(values, statistic=intervals.median)
 
 
 def fisher(runs: pd.DataFrame, threshold: float = 1.0) -> Any:
@@ -249,7 +249,7 @@ STUDY = Study(
         ),
         Exhibit(
             "fig5_inflation",
-            "Figure 5. Left: dominance over all tasks, with 95% Wilson intervals. Right: a point for each task.",
+            "Figure 5. Left: dominance over all tasks, with exact 95% intervals. Right: a point for each task.",
             dominance_and_inflation,
             AXES,
         ),

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
 from jaxsweep.report.claims import Claim, above, below, near
-from jaxsweep.report.statistics import Estimate
+from jaxsweep.report.intervals import Estimate
 
 MODES = "system.modes"
 AXES = (MODES, "system.c", "system.q_s")

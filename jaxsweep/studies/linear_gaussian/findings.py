@@ -9,7 +9,7 @@ import pandas as pd
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
 from jaxsweep.report.claims import Claim, above, below, near
-from jaxsweep.report.statistics import Estimate, estimate
+from jaxsweep.report.intervals import Estimate, estimate
 from jaxsweep.studies.linear_gaussian.task import COLLAPSED_BELOW
 
 SYSTEM = ["system.a_s", "system.a_e", "system.c"]

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
 from jaxsweep.report.claims import Claim, above, below, near
-from jaxsweep.report.statistics import Estimate, proportion
+from jaxsweep.report.intervals import Estimate, proportion
 from jaxsweep.studies.linear_theory import Triangular, latent_risk, system_risk
 
 SYSTEM = ("system.a_s", "system.a_e", "system.c", "system.q_s")

@@ -9,7 +9,7 @@ from scipy.linalg import orthogonal_procrustes
 
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
-from jaxsweep.report.statistics import Estimate, estimate
+from jaxsweep.report.intervals import Estimate, estimate
 from jaxsweep.studies.logged_data.verdict import DEPARTURES, departures, verdict
 
 _MOST_SEEDS = 30

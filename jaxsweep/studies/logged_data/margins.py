@@ -7,11 +7,12 @@ import numpy as np
 from scipy import stats
 
 from jaxsweep.errors import require
-from jaxsweep.report.statistics import Estimate
+from jaxsweep.report.intervals import Estimate
 from jaxsweep.studies.logged_data.regression import residuals, whitener
 
 LEAST_ROWS = 200
 _BLOCKS, _RESAMPLES, _SCORED_ROWS = 100, 400, 40_000
+_RADIUS_QUANTILE = 0.96  # A little over 95%, which a bootstrap of 100 stretches would just miss.
 # A nonlinear regression replaces the linear one only if it leaves less than this share of its error.
 _CLEARLY_BETTER = 0.9
 
@@ -45,32 +46,61 @@ def _covariance(rows: np.ndarray) -> np.ndarray:
     return np.atleast_2d(np.cov(rows.T))
 
 
-def _bootstrap(rows: np.ndarray, statistic: Callable[[np.ndarray], float]) -> Estimate:
-    """A statistic of the rows' covariance, with a percentile interval from resampling stretches of them."""
+def _resampled(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The rows' covariance, and that of each resample of their stretches."""
     parts = np.array_split(np.c_[rows, np.ones(len(rows))], min(_BLOCKS, len(rows) // 4))
     moments = np.stack([part.T @ part for part in parts])
 
-    def of(counts: np.ndarray) -> float:
+    def of(counts: np.ndarray) -> np.ndarray:
         total = np.tensordot(counts, moments, 1)
         total = total / total[-1, -1]
-        return statistic(total[:-1, :-1] - np.outer(total[-1, :-1], total[-1, :-1]))
+        return total[:-1, :-1] - np.outer(total[-1, :-1], total[-1, :-1])
 
     draws = np.random.default_rng(0).multinomial(len(parts), np.full(len(parts), 1 / len(parts)), _RESAMPLES)
-    return Estimate(
-        float(of(np.ones(len(parts)))),
-        *np.quantile([of(counts) for counts in draws], [0.025, 0.975]).tolist(),
-    )
+    return of(np.ones(len(parts))), [of(counts) for counts in draws]
+
+
+def _radius(errors: list[np.ndarray]) -> float:
+    """How far a matrix may be from the truth, and so, by Weyl's inequality, how far any of its eigenvalues may be.
+
+    Resampling an eigenvalue itself fails where two are close, as they are under exploration of equal variance.
+    """
+    return float(np.quantile(np.linalg.norm(errors, 2, axis=(1, 2)), _RADIUS_QUANTILE))
+
+
+def _inverse_root(covariance: np.ndarray) -> np.ndarray:
+    variances, directions = np.linalg.eigh(covariance)
+    kept = variances > 1e-9 * variances.max()
+    return directions[:, kept] / np.sqrt(variances[kept]) @ directions[:, kept].T
+
+
+def excitation_margin(unexplained: np.ndarray) -> Estimate:
+    """The least variance in any direction. Its error is measured as a share, so that large directions add none."""
+    covariance, resamples = _resampled(unexplained)
+    least, whiten = _least_variance(covariance), _inverse_root(covariance)
+    share = _radius([whiten @ (each - covariance) @ whiten for each in resamples])
+    return Estimate(least, least / (1 + share), least / (1 - share)) if share < 1 else Estimate(least)
+
+
+def representation_margin(joint: np.ndarray, states: int) -> Estimate:
+    """γ_rep from rows of (state, action, next state)."""
+    covariance, resamples = _resampled(joint)
+    predictable = _predictable(covariance, states)
+    radius = _radius([_predictable(each, states) - predictable for each in resamples])
+    spectrum = _spectrum(covariance, states)
+    least, most = ((end + np.array([0, -radius, radius])).clip(0, 1) for end in spectrum[[0, -1]])
+    return Estimate(*(least - most[[0, 2, 1]] ** 2).tolist())
+
+
+def _predictable(covariance: np.ndarray, states: int) -> np.ndarray:
+    """R: the covariance of the last `states` variables, whitened, that the others explain."""
+    cross = covariance[:-states, -states:] @ _inverse_root(covariance[-states:, -states:])
+    return cross.T @ np.linalg.pinv(covariance[:-states, :-states], 1e-9, hermitian=True) @ cross
 
 
 def _spectrum(covariance: np.ndarray, states: int) -> np.ndarray:
     """The squared canonical correlations of the last `states` variables with the others."""
-    inputs, cross, outputs = (
-        covariance[:-states, :-states],
-        covariance[:-states, -states:],
-        covariance[-states:, -states:],
-    )
-    explained = cross.T @ np.linalg.pinv(inputs, 1e-9, hermitian=True) @ cross
-    return np.sort(np.linalg.eigvals(np.linalg.pinv(outputs, 1e-9, hermitian=True) @ explained).real).clip(0, 1)
+    return np.linalg.eigvalsh(_predictable(covariance, states)).clip(0, 1)
 
 
 def _least_variance(covariance: np.ndarray) -> float:
@@ -122,18 +152,14 @@ def estimate_margins(x: np.ndarray, a: np.ndarray, next_x: np.ndarray) -> Margin
     def share(errors: np.ndarray) -> float:
         return _least_share(errors, a[held_out])
 
-    def gamma(covariance: np.ndarray) -> float:
-        spectrum = _spectrum(covariance, z.shape[1])
-        return spectrum[0] - spectrum[-1] ** 2
-
     joint = np.c_[z, white_a, next_z]
     sample = joint[held_out, : -z.shape[1]]
     return Margins(
-        rho_tr=_bootstrap(unexplained, _least_variance),
+        rho_tr=excitation_margin(unexplained),
         direction=(direction * np.sign(direction[np.abs(direction).argmax()])).tolist(),
         linear_rho_tr=_least_variance(_covariance(linear)),
         excited_share=min(1.0, share(_best(policy, share))),
-        gamma_rep=_bootstrap(joint, gamma),
+        gamma_rep=representation_margin(joint, z.shape[1]),
         spectrum=_spectrum(_covariance(joint), z.shape[1]).tolist(),
         departures={
             "nonlinear policy": _nonlinearity(policy, a[held_out]),

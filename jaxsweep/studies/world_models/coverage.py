@@ -8,7 +8,7 @@ import pandas as pd
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
 from jaxsweep.report.claims import Claim, below, near
-from jaxsweep.report.statistics import Estimate, estimate
+from jaxsweep.report.intervals import Estimate, estimate, largest, median
 from jaxsweep.studies.world_models import trends
 from jaxsweep.studies.world_models.theorems import DELTA, ZERO
 from jaxsweep.studies.world_models.trends import MAP, SIGMA
@@ -101,10 +101,8 @@ def attained(runs: pd.DataFrame) -> Estimate:
 
 
 def worst_representation(runs: pd.DataFrame) -> Estimate:
-    def statistic(*columns: np.ndarray, axis: int) -> np.ndarray:
-        return np.max([np.median(column, axis) for column in columns], axis=0)
-
-    return estimate(*trends.paired(runs, SIGMA, "e_rep").to_numpy().T, statistic=statistic)
+    units = trends.paired(runs, SIGMA, "e_rep")
+    return largest([[units[sigma]] for sigma in units], median)
 
 
 CLAIMS = [

@@ -1,5 +1,6 @@
 """Figures 2 and 3: how the representation margin decides what the encoder learns."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
 from jaxsweep.report.claims import Claim, below
-from jaxsweep.report.statistics import Estimate, estimate
+from jaxsweep.report.intervals import Estimate, largest, ratio
 from jaxsweep.studies.world_models import trends
 from jaxsweep.studies.world_models.theorems import ZERO
 from jaxsweep.studies.world_models.trends import MAP, Q
@@ -67,12 +68,9 @@ def errors(results: Results) -> Any:
 
 def largest_step(runs: pd.DataFrame) -> Estimate:
     """The largest fall of the mean E_rep between neighbouring values of q, as a share of its whole range."""
-
-    def share(*columns: np.ndarray, axis: int) -> np.ndarray:
-        means = np.stack([column.mean(axis) for column in columns])
-        return (means[:-1] - means[1:]).max(0) / np.ptp(means, axis=0)
-
-    return estimate(*trends.paired(runs, Q, "e_rep").to_numpy().T, statistic=share)
+    units = trends.paired(runs, Q, "e_rep")
+    whole = units[units.mean().idxmax()] - units[units.mean().idxmin()]
+    return largest([[units[before] - units[after], whole] for before, after in itertools.pairwise(units)], ratio)
 
 
 CLAIMS = [

@@ -9,10 +9,10 @@ import pandas as pd
 from jaxsweep import Results
 from jaxsweep.report import style
 from jaxsweep.report.claims import Claim, above
-from jaxsweep.report.statistics import Estimate, estimate
+from jaxsweep.report.intervals import Estimate, estimate, median, ratio
 
 MAP, Q, SIGMA = "system.map", "system.q", "system.sigma"
-SEEDS = f"Means over seeds, with 95% bootstrap intervals, or each seed's point under {style.FEW_SEEDS} seeds."
+SEEDS = f"Means over seeds, with 95% intervals, or each seed's point under {style.FEW_SEEDS} seeds."
 TREND = "The paper's text has no values for its figures, so its claims are tested as trends."
 ESTIMATES = (
     "Codes are whitened first. The best predictor is a quadratic regression on the code and the action, and "
@@ -53,16 +53,13 @@ def paired(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
 
 def median_of(metric: str, where: Callable[[pd.DataFrame], Any]) -> Callable[[pd.DataFrame], Estimate]:
     def measure(runs: pd.DataFrame) -> Estimate:
-        return estimate(runs[where(runs)].groupby([MAP, "seed"])[metric].mean(), statistic=np.median)
+        return estimate(runs[where(runs)].groupby([MAP, "seed"])[metric].mean(), statistic=median)
 
     return measure
 
 
 def falls(text: str, metric: str, by: str, assumed: str = "") -> Claim:
     """The claim that an error at the first value of an axis is at least twice that at the last."""
-
-    def ratio(first: np.ndarray, last: np.ndarray, axis: int) -> np.ndarray:
-        return first.mean(axis) / last.mean(axis)
 
     def measure(runs: pd.DataFrame) -> Estimate:
         units = paired(runs, by, metric)
