@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from jaxsweep.api.study import Study as Study
     from jaxsweep.api.sweep import preview as preview
     from jaxsweep.api.sweep import sweep as sweep
-    from jaxsweep.engine.grid import Block as Block
-    from jaxsweep.engine.grid import LogUniform as LogUniform
-    from jaxsweep.engine.grid import Uniform as Uniform
+    from jaxsweep.engine.axes import Block as Block
+    from jaxsweep.engine.axes import LogUniform as LogUniform
+    from jaxsweep.engine.axes import Uniform as Uniform
     from jaxsweep.engine.task import Batched as Batched
     from jaxsweep.engine.task import Static as Static
     from jaxsweep.engine.task import Task as Task
@@ -40,7 +40,7 @@ _EXPORTS = {
     "api.search": ("Halving", "Optuna"),
     "api.study": ("Exhibit", "Study"),
     "api.sweep": ("preview", "sweep"),
-    "engine.grid": ("Block", "LogUniform", "Uniform"),
+    "engine.axes": ("Block", "LogUniform", "Uniform"),
     "engine.task": ("Batched", "Static", "Task", "Weight", "fold_in", "is_zero", "select", "streams"),
     "errors": ("ConfigError", "StoreError", "SweepError", "SweepWarning"),
     "store.manage": ("merge", "remove", "stored"),

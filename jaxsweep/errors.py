@@ -1,6 +1,7 @@
 """Errors whose message alone tells the user what to do."""
 
 import difflib
+import numbers
 from collections.abc import Iterable
 
 
@@ -35,8 +36,26 @@ def require(condition: object, message: str) -> None:
         raise ConfigError(message)
 
 
+def require_count(value: object, name: str, least: int = 1) -> None:
+    require(is_whole(value) and value >= least, f"{name} must be a whole number from {least} up, not {value!r}.")  # type: ignore[operator]
+
+
+def require_flag(value: object, name: str) -> None:
+    """Refuses text such as "no", which Python would take as true."""
+    is_flag = type(value).__name__ == "bool" or (is_whole(value) and value in (0, 1))  # NumPy's bool too.
+    require(is_flag, f"{name} must be true or false, not {value!r}.")
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
 def one_line(error: BaseException) -> str:
-    """An exception as a line for a table or a terminal."""
+    """An exception as a line for a table or a terminal. XLA wraps a callback's error in a whole traceback."""
     if isinstance(error, SweepError):
         return " ".join(str(error).split())
+    _, wrapped, rest = str(error).strip().rpartition("Traceback (most recent call last):")
+    causes = [line for line in rest.splitlines() if line[:1].strip()]
+    if wrapped and causes:
+        return causes[0]
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

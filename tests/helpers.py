@@ -23,6 +23,10 @@ def line(key, slope: float = 1.0, points: int = 3):
     return {"y": slope * draws.sum(), "draws": draws}
 
 
+def configurable(key, lr: float = 0.1, wd: float = 0.0, width: int = 1, hidden: tuple = (8,), tag: str = "a"):
+    return {"loss": lr + wd + width + sum(hidden) + len(tag)}
+
+
 @dataclasses.dataclass(frozen=True)
 class Descent(jaxsweep.Task):
     """Noisy gradient descent on a regression. Each step's key matters, so a repeated or lost step shows."""

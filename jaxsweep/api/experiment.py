@@ -11,9 +11,11 @@ import jax
 import numpy as np
 from omegaconf import OmegaConf
 
+from jaxsweep.api.interpolation import tie
+from jaxsweep.engine.axes import Block, LogUniform, Seeds, Tied, Uniform
 from jaxsweep.engine.devices import use_every_core
 from jaxsweep.engine.fields import resolve
-from jaxsweep.engine.grid import Block, LogUniform, Seeds, Uniform, flatten
+from jaxsweep.engine.grid import flatten
 from jaxsweep.engine.schema import Schema
 from jaxsweep.errors import ConfigError, require, unknown
 
@@ -25,7 +27,7 @@ Overrides = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _AXES: dict[str, Any] = {
     "uniform": Uniform,
     "log_uniform": LogUniform,
-    "linspace": lambda first, last, count: np.linspace(first, last, count).round(12),
+    "linspace": lambda first, last, count: np.linspace(first, last, count),
 }
 
 
@@ -132,7 +134,25 @@ class Experiment:
         return _section(scales.get(scale), f"scales.{scale}", ["reduced", "grid", "seeds", "samples", "blocks"])
 
     def flat(self, grid: Any) -> dict[str, Any]:
-        return flatten(_with_axes(_section(grid, "A grid")), self.schema)
+        entries = flatten(_section(grid, "A grid"), self.schema)
+        return {name: tie(entry, name, self.schema, _with_axes) for name, entry in entries.items()}
+
+    def _with_fixed_ties(self, grid: dict[str, Any]) -> dict[str, Any]:
+        """Resolves the entries that follow only fields with one value. Those may be the ends of a random axis."""
+
+        def values_of(name: str) -> list[Any]:
+            field = self.schema.fields[name]
+            if name not in grid:
+                return [field.first()]
+            return [] if isinstance(grid[name], Tied | Uniform) else field.axis(grid[name])
+
+        for name, entry in grid.items():
+            if isinstance(entry, Tied):
+                sources = {source: values_of(source) for source in entry.sources}
+                if all(len(values) == 1 for values in sources.values()):
+                    fixed = entry.entry({source: values[0] for source, values in sources.items()})
+                    return self._with_fixed_ties(grid | {name: fixed})
+        return grid
 
     def blocks_at(
         self, scale: str, overrides: Overrides = (), seeds: Seeds | None = None, samples: int | None = None
@@ -150,7 +170,7 @@ class Experiment:
             layers = [vars(self), own[0], scaled, own[1], {"seeds": seeds, "samples": samples}]
             grid = {field: axis for layer in layers for field, axis in self.flat(layer.get("grid")).items()}
             counts = {key: layer[key] for layer in layers for key in ("seeds", "samples") if layer.get(key) is not None}
-            found += [Block(grid | pin, str(name), **counts) for pin in pins]
+            found += [Block(self._with_fixed_ties(grid | pin), str(name), **counts) for pin in pins]
         return found
 
     def notes(self, scale: str) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def write(results: Results, out: Path, study: "Study | None" = None) -> dict[str
         "computed": results.computed,
         "seconds": summary["seconds"],
     }
-    folder.write(out, snapshot.to_files(results._planned, kept) | contents)
+    folder.write(out, snapshot.to_files(results._planned, kept, results._in_store) | contents)
     return summary
 
 

@@ -4,17 +4,18 @@ import collections
 import dataclasses
 import functools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
 
-from jaxsweep.errors import SweepError, require, unknown
+from jaxsweep.api import curves, selection
+from jaxsweep.errors import SweepError, require, require_flag, unknown
 from jaxsweep.report import statistics
-from jaxsweep.store import arrays, snapshot, sweeps
+from jaxsweep.store import arrays, snapshot, sweeps, versions
+from jaxsweep.values import blocks
 
 if TYPE_CHECKING:
     from jaxsweep.api.study import Study
@@ -36,7 +37,9 @@ class Results:
     about: dict[str, Any]
     computed: int = 0
     seconds: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    _in_store: bool = True
     _temporary_store: Any = None
+    _selected_from: "Results | None" = None
 
     @functools.cached_property
     def _rows(self) -> pd.DataFrame:
@@ -67,7 +70,24 @@ class Results:
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
-        """A row for each run: its fields, `seed`, `status` and metrics."""
+        """A row for each run: its fields, `seed`, `status` and metrics. Its index is the run's row number."""
+        return self._table.copy()
+
+    def _shown(self) -> pd.DataFrame:
+        """`table`, which its owner may have sorted or added columns to, as long as its index still names the runs."""
+        if "table" not in vars(self):
+            return self._table
+        shown, names = self.table, [name for name in (*self.fields, "seed") if name in self.table]
+        require(
+            shown.index.sort_values().equals(self._table.index)
+            and shown[names].sort_index().equals(self._table[names]),
+            "`table` was changed in place, and its index no longer says which run a row is. "
+            "Keep the index when you sort, and drop rows or edit fields in a copy.",
+        )
+        return shown
+
+    @functools.cached_property
+    def _table(self) -> pd.DataFrame:
         rows = self._rows.assign(exception=self._rows["exception"].where(self._rows["status"] == "failed"))
         leading = [name for name in _LEADING if name in rows]
         trailing = [name for name in _TRAILING if name in rows and rows[name].notna().any()]
@@ -84,10 +104,17 @@ class Results:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def _column(self, name: str) -> pd.Series:
-        if name not in self.table:
-            raise unknown("column", name, self.table.columns)
-        return self.table[name]
+    def _columns(self, names: Sequence[str]) -> pd.DataFrame:
+        """The table in the order of the runs, with any of `names` that its owner added to it."""
+        added = [name for name in names if name not in self._table]
+        for name in added:
+            if name not in self.table:
+                raise unknown("column", name, self.table.columns)
+        return self._table.join(self._shown()[added]) if added else self._table
+
+    def _take(self, keep: np.ndarray) -> "Results":
+        whole = self if self._selected_from is None else self._selected_from
+        return dataclasses.replace(self, _planned=self._rows[keep], _selected_from=whole)
 
     def where(self, condition: Any = None, /, **values: Any) -> "Results":
         """The runs that a mask over the table picks, or that have the given values. A list allows several.
@@ -98,18 +125,26 @@ class Results:
         if isinstance(condition, Mapping):
             values = {**condition, **values}
         elif condition is not None:
-            keep &= np.asarray(condition, bool)
+            keep &= selection.masked(condition, self._shown().index)
+        table = self._columns(list(values))
         for name, wanted in values.items():
-            column = self._column(name)
-            if isinstance(wanted, tuple):  # It may be one value of a tuple field.
-                wanted = [*wanted, f"[{', '.join(map(str, wanted))}]"]
-            keep &= column.isna() if wanted is None else column.isin(wanted if is_list_like(wanted) else [wanted])
-        return dataclasses.replace(self, _planned=self._rows[np.asarray(keep)])
+            found = selection.having(table[name], wanted)
+            keep &= found | blocks.within(self._rows, np.atleast_1d(wanted).tolist()) if name == "block" else found
+        return self._take(keep)
+
+    @functools.cached_property
+    def blocks(self) -> list[str]:
+        """The names of the sweep's blocks."""
+        if self._selected_from is not None:
+            return self._selected_from.blocks
+        return list(dict.fromkeys(name for names in blocks.read(self._planned)[0] for name in sorted(names)))
 
     def block(self, *names: str) -> "Results":
         """The runs of any of the named blocks."""
-        blocks = self._rows.get("block", pd.Series("", self._rows.index)).fillna("")
-        return self.where(blocks.isin([text for text in blocks.unique() if set(text.split("+")) & set(names)]))
+        for name in names:
+            if name not in self.blocks:
+                raise unknown("block", name, self.blocks)
+        return self._take(blocks.within(self._rows, names))
 
     def _arrays(self, rows: pd.DataFrame, name: str | None) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = [{} for _ in range(len(rows))]
@@ -118,29 +153,22 @@ class Results:
                 stacked = arrays.read(Path(file), part["_row"].to_numpy(int), name)
                 for offset, index in enumerate(part.index):
                     found[index] = arrays.nest({path: array[offset] for path, array in stacked.items()})
+                    if "curves" in found[index]:
+                        found[index]["curves"] = curves.on_common_steps(found[index]["curves"])
         return found
 
     def arrays(self, row: int = 0) -> dict[str, Any]:
-        """The arrays and pytrees that the run in a row of the table returned, as dicts and lists."""
+        """The arrays and pytrees that a run returned, as dicts and lists. `row` is its index in the table."""
         require(-len(self) <= row < len(self), f"There is no row {row}: these results have {len(self)} run(s).")
         return self._arrays(self._rows.iloc[[row]], None)[0]
 
     def each(self, name: str) -> list[Any]:
         """One returned array or pytree for each row of the table, or None where the run has none."""
-        return [found.get(name) for found in self._arrays(self._rows, name)]
+        return [found.get(name) for found in self._arrays(self._rows.loc[self._shown().index], name)]
 
     def series(self) -> list[dict[str, np.ndarray]]:
         """For each row, its curves and their `step`: a task's metrics, or what a function returned as `curves`."""
-
-        def complete(curves: Any) -> dict[str, np.ndarray]:
-            named = dict(_lines(curves, "" if isinstance(curves, dict) else "curve"))
-            if not named:
-                return {}
-            length = max(map(len, named.values()))
-            padded = {name: np.append(curve, np.full(length - len(curve), np.nan)) for name, curve in named.items()}
-            return padded | {"step": named.get("step", np.arange(1, length + 1))}
-
-        return [complete(curves) for curves in self.each("curves")]
+        return [curves.series(found) for found in self.each("curves")]
 
     def curves(self) -> pd.DataFrame:
         """Tidy curves: a row for each run and step, with the axes, `seed`, `step` and a column for each curve."""
@@ -151,7 +179,7 @@ class Results:
             name: np.concatenate([found.get(name, step * np.nan) for found, step in zip(series, steps, strict=True)])
             for name in dict.fromkeys(["step", *(name for found in series for name in found)])
         }
-        runs = self.table[[*self.axes, "seed"]].iloc[rows].reset_index(drop=True)
+        runs = self._table.loc[self._shown().index[rows], [*self.axes, "seed"]].reset_index(drop=True)
         tidy = statistics.beside(runs, pd.DataFrame(columns))
         return tidy.dropna(subset=list(columns)[1:], how="all").reset_index(drop=True)
 
@@ -163,39 +191,52 @@ class Results:
     def summary(
         self, by: str | Sequence[str] | None = None, metrics: str | Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """The mean, median and interquartile mean over seeds, with 95% bootstrap intervals.
+        """The mean, median and interquartile mean over seeds, each with a 95% interval if there are enough seeds.
 
         There is a row for each metric and each combination of `by`, which defaults to all axes. Runs that
-        share a combination and a seed are averaged first. Runs that are not `ok` are counted as `excluded`.
+        share a combination and a seed are averaged first. Runs that are not `ok` are counted as `excluded`, and
+        a row that would pool them with other configurations has no values: it would gain from losing them.
         """
-        by = self.axes if by is None else [self._column(name).name for name in np.atleast_1d(by).tolist()]
+        by = self.axes if by is None else np.atleast_1d(by).tolist()
+        table = self._columns(by)
         names = self.metrics if metrics is None else [self._metric(name) for name in np.atleast_1d(metrics).tolist()]
         require(names, f"{self.name} has no metrics to summarise.")
-        parts = [statistics.summarize(self.table, by, name) for name in names]
+        parts = [statistics.summarize(table, by, name, axes=self.axes) for name in names]
         parts = [part.rename(columns={"metric": "metric (field)"}) for part in parts]
         for name, part in zip(names, parts, strict=True):
             part.insert(len(by), "metric", name)
         return pd.concat(parts, ignore_index=True)
 
-    def ranking(self, metric: str, maximize: bool = False) -> pd.DataFrame:
+    def maximizes(self, metric: str, maximize: bool | None = None) -> bool:
+        """`maximize` if it is given, and otherwise whether the task keeps the state at which `metric` is highest."""
+        if maximize is None:
+            return metric in self.about.get("maximized", ())
+        require_flag(maximize, "maximize")
+        return maximize
+
+    def _ranked(self, metric: str, maximize: bool | None) -> pd.DataFrame:
+        return statistics.rank(self._table, self.axes, self._metric(metric), self.maximizes(metric, maximize))
+
+    def ranking(self, metric: str, maximize: bool | None = None) -> pd.DataFrame:
         """Configurations from best to worst, by the mean over seeds made worse by one standard error.
 
-        One with a seed that is not `ok` is not `eligible`, and comes last.
+        Lower is better, unless you or the task say to `maximize`. A configuration with a seed that is not `ok` is
+        not `eligible`, and comes last.
         """
-        return statistics.rank(self.table, self.axes, self._metric(metric), maximize).reset_index(drop=True)
+        return self._ranked(metric, maximize).reset_index(drop=True)
 
-    def best(self, metric: str, maximize: bool = False) -> "Results":
+    def best(self, metric: str, maximize: bool | None = None) -> "Results":
         """The runs of the first configuration in `ranking`. `best(...).arrays()` has its parameters."""
-        ranked = statistics.rank(self.table, self.axes, self._metric(metric), maximize)
+        ranked = self._ranked(metric, maximize)
         if not ranked["eligible"].any():
             raise SweepError(f"No configuration has a finite {metric} in all of its seeds.")
-        return self.where(statistics.group_numbers(self.table, self.axes) == ranked.index[0])
+        return self._take(statistics.group_numbers(self._table, self.axes) == ranked.index[0])
 
     def report(self, out: str | Path, study: "Study | None" = None) -> Path:
         """Writes the page, figures and tables to the folder `out`, and returns the page's path."""
         from jaxsweep.api import reporting
 
-        reporting.write(self, Path(out).expanduser(), study)
+        reporting.write(dataclasses.replace(self), Path(out).expanduser(), study)
         return Path(out).expanduser() / "report.html"
 
     def counts(self) -> dict[str, int]:
@@ -216,16 +257,8 @@ class Results:
         return f"<p><b>{html.escape(self._heading())}</b></p>{self._compact().to_html(max_rows=12)}"
 
     def _compact(self) -> pd.DataFrame:
-        return self.table.drop(columns=[name for name in self.fields if self.axes and name not in self.axes])
-
-
-def _lines(tree: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
-    """The one-dimensional arrays in nested dicts, by their dotted names."""
-    if isinstance(tree, dict):
-        for key, child in tree.items():
-            yield from _lines(child, f"{name}.{key}" if name else str(key))
-    elif isinstance(tree, np.ndarray) and tree.ndim == 1:
-        yield name, tree
+        fixed = [name for name in self.fields if self.axes and name not in self.axes]
+        return self.table.drop(columns=fixed, errors="ignore")
 
 
 def load(store: str | Path, name: str | None = None, version: int | None = None) -> Results:
@@ -239,15 +272,20 @@ def load(store: str | Path, name: str | None = None, version: int | None = None)
         if name not in (None, about["name"]):
             raise unknown("sweep", name, [about["name"]])
         require(version is None, f"{folder} is an output folder, which holds one version. Load its store.")
-        return Results(about["name"], rows, about["sweep"], about["computed"], about["seconds"])
+        return Results(about["name"], rows, about["sweep"], about["computed"], about["seconds"], _in_store=False)
     root = sweeps.open_store(folder)
-    names = sweeps.names(root) if name is None else [name]
+    names = versions.names(root)
+    if name is not None and name not in names:
+        raise unknown("sweep", name, names)
+    names = names if name is None else [name]
     require(names, f"{root} holds no sweeps.")
     require(version is None or len(names) == 1, f"Name the sweep whose version you want: {', '.join(names)}.")
-    versions = [sweeps.find(root, each, version) for each in names]
-    frames = [sweeps.join(root, found.plan()) for found in versions]
-    if len(versions) == 1:
-        return Results(names[0], frames[0], versions[0].about)
-    fields = dict.fromkeys(["sweep", *(field for found in versions for field in found.about["fields"])])
-    rows = sweeps.concatenate([frame.assign(sweep=each) for each, frame in zip(names, frames, strict=True)])
-    return Results(", ".join(names), rows, {"task": "", "fields": list(fields), "notes": {}})
+    ledgers = [versions.Ledger(root, each) for each in names]
+    plans, abouts = zip(*(sweeps.read(ledger, ledger.find(version)) for ledger in ledgers), strict=True)
+    frames = [sweeps.join(root, plan) for plan in plans]
+    if len(names) == 1:
+        return Results(names[0], frames[0], abouts[0])
+    fields = list(dict.fromkeys(["sweep", *(field for about in abouts for field in about["fields"])]))
+    rows = sweeps.concatenate([frame.assign(sweep=each) for each, frame in zip(names, frames, strict=True)], fields)
+    maximized = [metric for about in abouts for metric in about.get("maximized", ())]
+    return Results(", ".join(names), rows, {"task": "", "fields": fields, "maximized": maximized, "notes": {}})

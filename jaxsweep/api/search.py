@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -9,20 +10,10 @@ import numpy as np
 import pandas as pd
 
 from jaxsweep.api.results import Results
-from jaxsweep.engine.grid import (
-    Block,
-    Grid,
-    LogUniform,
-    Runs,
-    Seeds,
-    Uniform,
-    as_blocks,
-    distinct,
-    expand,
-    flatten,
-)
+from jaxsweep.engine.axes import Block, Grid, LogUniform, Seeds, Tied, Uniform
+from jaxsweep.engine.grid import Runs, as_blocks, expand, flatten
 from jaxsweep.engine.session import Session
-from jaxsweep.errors import ConfigError, require, unknown
+from jaxsweep.errors import ConfigError, require, require_count, require_flag, unknown
 from jaxsweep.report.statistics import rank
 from jaxsweep.store import sweeps
 
@@ -35,27 +26,40 @@ class Search(Protocol):
 
 
 def _check(search: Any, **least: int) -> None:
-    require(isinstance(search.maximize, bool), f"search.maximize must be true or false, not {search.maximize!r}.")
+    if search.maximize is not None:
+        require_flag(search.maximize, "search.maximize")
     for name, bound in least.items():
-        value = getattr(search, name)
-        require(
-            isinstance(value, int) and value >= bound,
-            f"search.{name} must be a whole number from {bound} up.",
-        )
+        require_count(getattr(search, name), f"search.{name}", bound)
+
+
+def accepted(runs: Runs) -> tuple[Runs, list[str]]:
+    """The runs that the task's `check` accepts, and its reason for each configuration that it refuses."""
+    refusals = dict(runs.refusals())
+    if not refusals:
+        return runs, []
+    return runs.take(np.flatnonzero(~np.isin(runs.configurations()[1], list(refusals)))), list(refusals.values())
+
+
+def _say_refused(session: Session, reasons: list[str], any_left: bool) -> None:
+    if reasons:
+        require(any_left, f"`check` refuses every configuration that the search tried. {reasons[0]}")
+        message = f"{session.name}: left out {len(reasons):,} configuration(s) that `check` refuses. {reasons[0]}"
+        print(message, file=sys.stderr, flush=True)
 
 
 def _require_metric(session: Session, runs: Runs, metric: str) -> None:
     session.trace(runs, searching=True)
     for runner in session.runners():
-        if metric not in runner.traced.metrics:
-            raise unknown("metric", metric, runner.traced.metrics)
+        if metric not in runner.traced.layout.metrics:
+            raise unknown("metric", metric, runner.traced.layout.metrics)
 
 
-def _ranked(results: Results, runs: Runs, metric: str, maximize: bool) -> tuple[np.ndarray, pd.DataFrame]:
+def _ranked(results: Results, runs: Runs, metric: str, maximize: bool | None) -> tuple[np.ndarray, pd.DataFrame]:
     """Each run's configuration, and those configurations in order. A pruned run is as good as a finished one."""
-    configuration = distinct(list(runs.codes.values()), len(runs))[1]
+    configuration = runs.configurations()[1]
     table = results.table.reindex(columns=["seed", "status", metric]).replace({"status": {"pruned": "ok"}})
-    return configuration, rank(table.assign(_configuration=configuration), ["_configuration"], metric, maximize)
+    table["_configuration"] = configuration
+    return configuration, rank(table, ["_configuration"], metric, results.maximizes(metric, maximize))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Halving:
     """
 
     metric: str
-    maximize: bool = False
+    maximize: bool | None = None
     factor: int = 3
     rungs: int = 4
 
@@ -75,9 +79,11 @@ class Halving:
         _check(self, factor=2, rungs=1)
 
     def run(self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read) -> pd.DataFrame:
-        runs = expand(session.schema, grid, seeds, samples)
+        runs, refused = accepted(expand(session.schema, grid, seeds, samples))
+        _say_refused(session, refused, any_left=len(runs) > 0)
         _require_metric(session, runs, self.metric)
-        stepped = all(runner.traced.run.steps for runner in session.runners())
+        session.point_out_idle_axes(runs)
+        stepped = all(runner.traced.settings.steps for runner in session.runners())
         require(stepped, "Halving needs a jaxsweep.Task with steps: a plain function cannot be stopped early.")
         plans, since = [], 0.0
         for rung in reversed(range(self.rungs)):
@@ -88,7 +94,7 @@ class Halving:
             runs, since = runs.take(np.flatnonzero(np.isin(configuration, survivors))), until
             if not len(runs):
                 break
-        return sweeps.combine(plans)
+        return sweeps.combine(plans, list(session.schema.fields))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +105,7 @@ class Optuna:
     """
 
     metric: str
-    maximize: bool = False
+    maximize: bool | None = None
     trials: int = 64
     batch: int = 16
     seed: int = 0
@@ -117,34 +123,54 @@ class Optuna:
         blocks, schema = as_blocks(grid), session.schema
         require(len(blocks) == 1, f"Optuna needs a grid of one block, and this one has {len(blocks)}.")
         require(samples is None, "Optuna draws its own points: set `search.trials`, not `samples`.")
-        space = flatten(blocks[0].grid, schema)
+        entries = flatten(blocks[0].grid, schema)
+        tied = {name: entry for name, entry in entries.items() if isinstance(entry, Tied)}
         space = {
-            name: axis if isinstance(axis, Uniform) else schema.field(name).axis(axis) for name, axis in space.items()
+            name: entry if isinstance(entry, Uniform) else schema.field(name).axis(entry)
+            for name, entry in entries.items()
+            if name not in tied
         }
+        among = {name: axis for name, axis in space.items() if isinstance(axis, list)}
 
         def suggest(trial: Any, name: str, axis: Any) -> Any:
             if isinstance(axis, list):
                 return axis[trial.suggest_categorical(name, range(len(axis)))]
-            draw = trial.suggest_int if schema.field(name).kind == "int" else trial.suggest_float
-            return draw(name, axis.low, axis.high, log=isinstance(axis, LogUniform))
+            if schema.field(name).kind == "int":
+                return trial.suggest_int(name, *axis.whole_ends(), log=isinstance(axis, LogUniform))
+            return trial.suggest_float(name, axis.low, axis.high, log=isinstance(axis, LogUniform))
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        sampler = optuna.samplers.TPESampler(seed=self.seed, constant_liar=True)
-        study = optuna.create_study(direction="maximize" if self.maximize else "minimize", sampler=sampler)
-        plans = []
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.seed, constant_liar=True))
+        plans, refused = [], []
         for first in range(0, self.trials, self.batch):
-            trials = [study.ask() for _ in range(min(self.batch, self.trials - first))]
-            points = [{name: [suggest(trial, name, axis)] for name, axis in space.items()} for trial in trials]
-            named = [
-                Block(point, f"trial {t.number}", blocks[0].seeds) for point, t in zip(points, trials, strict=True)
+            trials = {f"trial {number}": study.ask() for number in range(first, min(first + self.batch, self.trials))}
+            points = [
+                Block(
+                    {field: [suggest(trial, field, axis)] for field, axis in space.items()} | tied,
+                    name,
+                    blocks[0].seeds,
+                )
+                for name, trial in trials.items()
             ]
-            runs = expand(schema, named, seeds)
-            _require_metric(session, runs, self.metric)
-            plans.append(session.compute(runs, searching=True))
-            results = read(plans[-1])
-            for trial, block in zip(trials, named, strict=True):
-                own = results.block(block.name).table.reindex(columns=["status", self.metric])
-                usable = (own["status"] == "ok").all() and own[self.metric].notna().all()
-                # The worst value, not a failure, so that the sampler learns to avoid what diverges.
-                study.tell(trial, own[self.metric].mean() if usable else math.inf * (-1 if self.maximize else 1))
-        return sweeps.combine(plans)
+            runs, reasons = accepted(expand(schema, points, seeds, among=among))
+            refused += reasons
+            losses = {}
+            if len(runs):
+                _require_metric(session, runs, self.metric)
+                plans.append(session.compute(runs, searching=True))
+                losses = self._losses(read(plans[-1]))
+            for name, trial in trials.items():
+                # The worst value, not a failure, so that the sampler learns to avoid what diverges or is refused.
+                study.tell(trial, losses.get(name, math.inf))
+        _say_refused(session, list(dict.fromkeys(refused)), any_left=bool(plans))
+        session.point_out_idle_axes(runs)
+        return sweeps.combine(plans, list(schema.fields))
+
+    def _losses(self, results: Results) -> dict[str, float]:
+        """For each trial whose runs are all `ok`, its mean, with the sign that makes lower better."""
+        sign, losses = -1 if results.maximizes(self.metric, self.maximize) else 1, {}
+        for name in results.blocks:
+            own = results.block(name).table.reindex(columns=["status", self.metric])
+            if (own["status"] == "ok").all() and own[self.metric].notna().all():
+                losses[name] = sign * own[self.metric].mean()
+        return losses

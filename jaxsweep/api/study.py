@@ -12,6 +12,7 @@ from jaxsweep.report.claims import Claim
 from jaxsweep.report.findings import Figure, Findings, Table
 from jaxsweep.report.statistics import group_numbers
 from jaxsweep.report.tables import settings
+from jaxsweep.values.blocks import within
 
 _MAX_SPLITS = 8
 
@@ -34,7 +35,7 @@ class Exhibit:
 
     def splits(self, results: Results) -> tuple[list[str], Iterator[tuple[str, Results]]]:
         """The axes that it would otherwise pool, and its runs for each combination of their values."""
-        runs = results.block(*self.blocks) if self.blocks and "block" in results.table else results
+        runs = results.where(block=list(self.blocks)) if self.blocks and results.blocks else results
         runs = runs.where(status="ok")
         shown = [axis for axis in runs.axes if self.axes is None or axis in self.axes]
         cells = runs.table.groupby(group_numbers(runs.table, shown))
@@ -105,12 +106,12 @@ def _reference_grids(name: str, results: Results) -> list[pd.DataFrame]:
 
 
 def _evidence(results: Results, grids: Sequence[pd.DataFrame], blocks: Sequence[str]) -> pd.DataFrame | None:
-    """The `ok` runs of some blocks of a reference grid, or None unless all of their configurations have ended."""
+    """The runs of some blocks of a reference grid, or None unless all of their configurations have ended."""
     fields, planned = results.fields, results._planned.drop(columns="block", errors="ignore")
     for grid in grids:
-        wanted = grid[grid["block"].map(lambda names: bool(set(names.split("+")) & set(blocks)))] if blocks else grid
+        wanted = grid[within(grid, blocks)] if blocks else grid
         # As objects, because an override may have given a column another type.
         runs = wanted.astype(object).merge(planned.astype(dict.fromkeys(fields, object)), on=fields, how="left")
         if runs["status"].isin(["ok", "diverged"]).all():
-            return runs[runs["status"] == "ok"].infer_objects()
+            return runs.infer_objects()
     return None

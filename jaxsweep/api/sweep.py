@@ -17,8 +17,9 @@ import pandas as pd
 from jaxsweep.api.results import Results
 from jaxsweep.api.search import Search
 from jaxsweep.engine import background, hosts
+from jaxsweep.engine.axes import Grid, Seeds
 from jaxsweep.engine.devices import Devices
-from jaxsweep.engine.grid import Grid, Seeds, expand
+from jaxsweep.engine.grid import checked, expand
 from jaxsweep.engine.schema import Schema
 from jaxsweep.engine.session import Session
 from jaxsweep.errors import require
@@ -67,7 +68,7 @@ def sweep(
     temporary = tempfile.TemporaryDirectory(prefix="jaxsweep-") if store is None else None
     root = Path(temporary.name if temporary else store).expanduser()  # type: ignore[arg-type]
     with _stoppable(store):
-        runs = None if search else expand(schema, grid, seeds, samples)
+        runs = None if search else checked(expand(schema, grid, seeds, samples))
         session = Session(
             schema, name or schema.name, root, data, dict(notes or {}), devices, chunk_size, memory, progress
         )
@@ -84,8 +85,8 @@ def sweep(
         rows = _joined(root, plan)
     about = session.about()
     about["notes"] = about["notes"] | {"date": f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC"}
-    seconds = {**session.resources.seconds, "total": time.perf_counter() - began}
-    return Results(session.name, rows, about, session.computed, seconds, temporary)
+    seconds = {**session.seconds, "total": time.perf_counter() - began}
+    return Results(session.name, rows, about, session.computed, seconds, temporary is None, temporary)
 
 
 def preview(
@@ -102,7 +103,7 @@ def preview(
 ) -> pd.DataFrame:
     """A dry run of `sweep`: a row for each program, with its runs, how many are stored, and its memory."""
     schema = Schema(task)
-    runs = expand(schema, grid, seeds, samples)
+    runs = checked(expand(schema, grid, seeds, samples))
     with tempfile.TemporaryDirectory() as empty:
         root = Path(store or empty).expanduser()
         return Session(schema, schema.name, root, data, {}, devices, chunk_size, memory, False).preview(runs)

@@ -45,7 +45,9 @@ def run(arguments: list[str]) -> int:
     elif given.action == "merge":
         print(f"Copied {manage.merge(given.store, given.source):,} file(s) into {given.store}.")
     else:
-        print(f"Removed {given.name}, and freed {manage.remove(given.store, given.name, given.version):,} bytes.")
+        freed = manage.remove(given.store, given.name, given.version)
+        what = given.name if given.version is None else f"version {given.version} of {given.name}"
+        print(f"Removed {what}, and freed {freed:,} bytes." if freed else f"Nothing is left of {what}.")
     return 0
 
 
@@ -55,7 +57,7 @@ def _report(given: argparse.Namespace) -> None:
     from jaxsweep.api import reporting
     from jaxsweep.api.results import load
     from jaxsweep.report import folder, page
-    from jaxsweep.store import snapshot, sweeps
+    from jaxsweep.store import snapshot, sweeps, versions
 
     try:
         study = pkgutil.resolve_name(given.study) if given.study else None
@@ -72,7 +74,7 @@ def _report(given: argparse.Namespace) -> None:
     out = given.out or source
     if not snapshot.exists(source):
         require((source / sweeps.MARKER).exists(), f"{source} is neither an output folder nor a store.")
-        names = sweeps.names(source)
+        names = versions.names(source)
         require(given.name or len(names) < 2, f"Choose a sweep with --name: {', '.join(names)}.")
         require(given.out, "Say where the report of a store should go, with --out FOLDER.")
     terminal.findings(reporting.write(load(source, given.name, given.version), out, study), out)

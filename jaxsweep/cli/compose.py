@@ -1,7 +1,7 @@
 """From Hydra's overrides to jobs.
 
 Hydra composes a config in about 65 ms, which is minutes for a large multirun. Here it composes once for
-each choice of config groups, and a swept field that no other value depends on becomes an axis.
+each choice of config groups, and a swept field that no setting depends on becomes an axis.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import dataclasses
 import itertools
 import math
 import os
-import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,24 +22,24 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from jaxsweep.errors import ConfigError, require, unknown
+from jaxsweep.cli.references import AXES, EXPERIMENT_KEYS, SETTINGS, field_at, resolve
+from jaxsweep.errors import ConfigError, SweepWarning, require, unknown
 
-SETTINGS = (
-    *("scale", "seeds", "samples", "out", "store", "dry_run", "data", "search"),
-    *("platform", "devices", "memory", "memory_fraction", "chunk_size", "hosts", "slurm"),
-)
-# What an experiment's file puts at the top level if it begins with `# @package _global_`.
-_EXPERIMENT_KEYS = ("task", "title", "study", "grid", "blocks", "scales", "parts")
 _PATHS = ("out", "store", "data.path")
 MAX_CONFIGS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """A composed config, which stands for one of Hydra's jobs at each point of `axes`."""
+    """A composed config, which stands for one of Hydra's jobs at each point of `axes`.
+
+    Attributes:
+        followed: For each field that something other than a field names, where it does so.
+    """
 
     name: str | None
     config: dict[str, Any]
+    followed: dict[str, list[str]]
     axes: dict[str, list[Any]]
 
     @property
@@ -48,12 +48,12 @@ class Job:
 
     @property
     def experiment(self) -> dict[str, Any]:
-        return self.config.get("experiment", {}) | {k: v for k, v in self.config.items() if k in _EXPERIMENT_KEYS}
+        return self.config.get("experiment", {}) | {k: v for k, v in self.config.items() if k in EXPERIMENT_KEYS}
 
     @property
     def fields(self) -> dict[str, Any]:
         """The overrides of the task's fields. `fields.` may come before any, and must before a setting's name."""
-        others = (*SETTINGS, *_EXPERIMENT_KEYS, "experiment", "fields")
+        others = (*SETTINGS, *EXPERIMENT_KEYS, "experiment", "fields")
         given = _dotted({key: value for key, value in self.config.items() if key not in others})
         swept = {name.removeprefix("fields."): axis for name, axis in self.axes.items()}
         return given | _dotted(self.config.get("fields", {})) | swept
@@ -62,7 +62,7 @@ class Job:
 def _dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        nested = isinstance(value, Mapping) and value and not value.keys() & {"uniform", "log_uniform", "linspace"}
+        nested = isinstance(value, Mapping) and value and not value.keys() & AXES
         flat |= _dotted(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
     return flat
 
@@ -122,9 +122,24 @@ class Composer(contextlib.ExitStack):
             return "++{}='{}'".format(*word.lstrip("+").split("=", 1))  # Hydra reads 2027_01_02 as a number.
         return word if self._is_group(override) else f"++{word.lstrip('+')}"
 
-    def compose(self, words: Sequence[str]) -> DictConfig:
+    def compose(self, words: Sequence[str]) -> tuple[DictConfig, DictConfig]:
+        """The config, and Hydra's own part of it."""
         with _plain_errors():
-            return hydra.compose("config", [self.forced(word) for word in words])
+            config = hydra.compose("config", [self.forced(word) for word in words], return_hydra_config=True)
+        with open_dict(config):
+            return config, config.pop("hydra")
+
+    def _sweeper_params(self, own: DictConfig, multirun: bool) -> list[str]:
+        """The overrides that a config file gives to Hydra's sweeper."""
+        sweeper = own.sweeper._target_
+        require(
+            not multirun or sweeper.endswith(".BasicSweeper"),
+            f"The config chooses the sweeper {sweeper}. Name it on the command line, as hydra/sweeper=NAME.",
+        )
+        params: Any = OmegaConf.to_container(own.sweeper).get("params") or {}  # type: ignore[union-attr]
+        if params and not multirun:
+            warnings.warn("hydra.sweeper.params applies to a multirun. Add -m to sweep it.", SweepWarning, stacklevel=2)
+        return [f"{key}={value}" for key, value in _dotted(params).items()] if multirun else []
 
     def experiment(self, name: str) -> dict[str, Any]:
         return self.jobs([f"+experiment={name}"], multirun=False)[0].experiment
@@ -160,11 +175,10 @@ class Composer(contextlib.ExitStack):
         for word in words:
             override = self._parse(word)
             key, is_sweep = override.key_or_group, override.is_sweep_override()
-            meant = key if key.split(".")[0] in ("fields", *SETTINGS) else f"fields.{key}"
-            require(meant not in seen, f"{key} is overridden twice. Give it once.")
-            seen.add(meant)
+            require(_meant(key) not in seen, f"{key} is overridden twice. Give it once.")
+            seen.add(_meant(key))
             require(
-                key.split(".")[0] not in _EXPERIMENT_KEYS and not key.startswith("experiment.") and key != "fields",
+                key.split(".")[0] not in EXPERIMENT_KEYS and not key.startswith("experiment.") and key != "fields",
                 f"{key} belongs to the experiment's file. Override a field by its own name, or as fields.NAME.",
             )
             require(
@@ -187,18 +201,38 @@ class Composer(contextlib.ExitStack):
         found: list[Job] = []
         for choice in itertools.product(*groups.values()):
             names = [word.partition("=")[2] for key, word in zip(groups, choice, strict=True) if key == "experiment"]
+            config, own = self.compose([*choice, *fixed])
+            is_multirun = multirun or str(own.mode).endswith("MULTIRUN")
+            params = self._sweeper_params(own, is_multirun)
+            if added := [word for word in params if _meant(self._parse(word).key_or_group) not in seen]:
+                rest = [word for word in words if self._parse(word).key_or_group not in groups]
+                found += self.jobs([*choice, *added, *rest], multirun=True)
+                continue
             with _plain_errors():
-                found += _patched(names[0] if names else None, self.compose([*choice, *fixed]), swept)
+                found += _patched(names[0] if names else None, config, swept)
         return found
 
 
+def _meant(key: str) -> str:
+    return key if key.split(".")[0] in ("fields", *SETTINGS) else f"fields.{key}"
+
+
 def _patched(name: str | None, config: DictConfig, swept: Mapping[str, list[Any]]) -> Iterator[Job]:
-    references = set(re.findall(r"\w+", " ".join(re.findall(r"\$\{.*", OmegaConf.to_yaml(config, sort_keys=False)))))
+    """A job for each combination of the swept values that cannot be axes."""
+
+    def job(values: Mapping[str, Any], axes: dict[str, list[Any]]) -> Job:
+        with open_dict(config):
+            for key, value in values.items():
+                OmegaConf.update(config, key, value, merge=False, force_add=True)
+        resolved = resolve(config)
+        return Job(name, resolved.config, resolved.followed, axes)
+
+    followed = job({key: values[0] for key, values in swept.items()}, {}).followed
 
     def is_axis(key: str, values: list[Any]) -> bool:
-        of_task = key.split(".")[0] not in (*SETTINGS, *_EXPERIMENT_KEYS, "experiment")
+        field = field_at(key)
         simple = not any(isinstance(value, list | dict) or "${" in str(value) for value in values)
-        return of_task and simple and not references & set(key.split("."))
+        return field is not None and simple and field[0] not in followed
 
     axes = {key: values for key, values in swept.items() if is_axis(key, values)}
     patched = {key: values for key, values in swept.items() if key not in axes}
@@ -207,12 +241,5 @@ def _patched(name: str | None, config: DictConfig, swept: Mapping[str, list[Any]
         count <= MAX_CONFIGS,
         f"{', '.join(patched)} need {count:,} separate configs; the limit is {MAX_CONFIGS:,}.",
     )
-    with open_dict(config):
-        for values in itertools.product(*patched.values()):
-            for key, value in zip(patched, values, strict=True):
-                OmegaConf.update(config, key, value, merge=False, force_add=True)
-            yield Job(name, resolved(config), axes)
-
-
-def resolved(config: DictConfig) -> dict[str, Any]:
-    return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
+    for values in itertools.product(*patched.values()):
+        yield job(dict(zip(patched, values, strict=True)), axes)

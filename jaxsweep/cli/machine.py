@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from jaxsweep.errors import ConfigError, require
+from jaxsweep.errors import ConfigError, require, require_flag
 
 _HEARTBEAT_SECONDS = 30
 
@@ -26,6 +26,7 @@ def start(settings: Mapping[str, Any]) -> None:
     if platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
     use_every_core()
+    require_flag(hosts["join"], "hosts.join")
     given = [hosts[key] is not None for key in ("coordinator", "count", "rank")]
     require(
         all(given) or not any(given),

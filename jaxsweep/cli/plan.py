@@ -6,9 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxsweep.api.experiment import Experiment, build
-from jaxsweep.cli.compose import SETTINGS, Job
+from jaxsweep.api.interpolation import field_at
+from jaxsweep.cli.compose import Job
+from jaxsweep.cli.references import SETTINGS
+from jaxsweep.engine.axes import Block, Uniform
 from jaxsweep.engine.fields import resolve
-from jaxsweep.engine.grid import Block, Runs, expand
+from jaxsweep.engine.grid import Runs, checked, expand
 from jaxsweep.errors import require, unknown
 
 
@@ -18,12 +21,14 @@ class Planned:
 
     Attributes:
         ignored: Overrides that only the command's other experiments have a field for.
+        followed: For each field that something other than a field names, where it does so.
     """
 
     experiment: Experiment
     settings: dict[str, Any]
     overrides: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     ignored: set[str] = dataclasses.field(default_factory=set)
+    followed: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     def blocks(self, scale: str) -> list[Block]:
         return self.experiment.blocks_at(scale, self.overrides, self.settings["seeds"], self.settings["samples"])
@@ -44,7 +49,18 @@ class Planned:
 
     def runs(self, scale: str) -> Runs:
         """Expands the grid, which checks every value."""
-        return expand(self.experiment.schema, self.blocks(scale), samples=self.previewed_samples())
+        schema, blocks = self.experiment.schema, self.blocks(scale)
+        runs = expand(schema, blocks, samples=self.previewed_samples())
+        for path, places in self.followed.items():
+            name = field_at(path, schema)
+            drawn = any(isinstance(block.grid.get(name or ""), Uniform) for block in blocks)
+            for place in [place for place in places if not place.endswith(("title", "reduced"))]:
+                require(
+                    name is None or (len(runs.levels[name]) == 1 and not drawn),
+                    f"{place} follows {name}, which has several values in this sweep. "
+                    f"Give them as a multirun, -m {name}=a,b, and each gets a sweep of its own.",
+                )
+        return runs if self.search() else checked(runs)
 
 
 def plan(jobs: Sequence[Job], read: Callable[[str], Mapping[str, Any]], given: Sequence[str]) -> list[Planned]:
@@ -62,7 +78,7 @@ def plan(jobs: Sequence[Job], read: Callable[[str], Mapping[str, Any]], given: S
                 config, settings = config | {"data": settings["data"]}, settings | {"data": None}
             key = json.dumps([name, config, settings], sort_keys=True, default=str)
             if key not in planned:
-                planned[key] = Planned(Experiment.from_config(name, config), settings)
+                planned[key] = Planned(Experiment.from_config(name, config), settings, followed=job.followed)
             sweep, fields = planned[key], planned[key].experiment.schema.fields
             sweep.overrides.append({field: value for field, value in job.fields.items() if field in fields})
             sweep.ignored |= job.fields.keys() - fields.keys()

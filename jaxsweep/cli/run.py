@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig, OmegaConf
 
 from jaxsweep.cli import machine, slurm, terminal
-from jaxsweep.cli.compose import Composer, Job, resolved
+from jaxsweep.cli.compose import Composer, Job
+from jaxsweep.cli.references import resolve
 from jaxsweep.errors import SweepError, require, unknown
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ def hydra_job(config: DictConfig) -> None:
     from jaxsweep.cli.plan import plan
 
     hydra = HydraConfig.get()
-    job = Job(hydra.runtime.choices.get("experiment"), resolved(config), {})
+    resolved = resolve(config)
+    job = Job(hydra.runtime.choices.get("experiment"), resolved.config, resolved.followed, {})
     require("parts" not in job.experiment, f"{job.name} needs jaxsweep's own launcher. Leave hydra/launcher out.")
     job.config["out"] = (
         str(Path(job.config["out"], str(hydra.job.num))) if job.config["out"] else hydra.runtime.output_dir

@@ -11,7 +11,7 @@ import jax
 import psutil
 from jax.experimental.compilation_cache import compilation_cache
 
-from jaxsweep.errors import ConfigError, require
+from jaxsweep.errors import ConfigError, is_whole, require
 
 Devices = int | Sequence[Any] | None
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -52,7 +52,7 @@ def choose(devices: Devices, float64: bool) -> list[Any]:
     if devices is None:
         return available
     require(jax.process_count() == 1, "`devices` is for one host. On several, use CUDA_VISIBLE_DEVICES.")
-    wanted = range(devices) if isinstance(devices, int) else devices
+    wanted: Any = range(devices) if is_whole(devices) else devices  # type: ignore[arg-type]
     valid = isinstance(wanted, list | tuple | range) and wanted
     require(valid, f"devices must be a count of at least 1 or a list of devices, not {devices!r}.")
     for device in wanted:

@@ -17,12 +17,13 @@ from jaxsweep.engine.progress import Progress
 from jaxsweep.engine.provenance import provenance
 from jaxsweep.engine.runner import Job, Runner, TooLargeError
 from jaxsweep.engine.writer import Writer
-from jaxsweep.errors import SweepWarning
+from jaxsweep.errors import SweepError, SweepWarning
 from jaxsweep.store import files
 from jaxsweep.store.arrays import STATE
 from jaxsweep.store.runs import stack
 
 _SEGMENT_SECONDS, _TRIAL_SECONDS = 1.0, 0.15
+_SPLIT = 8
 # A CPU maps a program's buffers anew for each call, so a segment grows with them, to at most six times as long.
 _SEGMENT_BYTES, _LONGEST_SEGMENT = 30e6, 6
 
@@ -31,13 +32,15 @@ class Execution:
     def __init__(self, runner: Runner, job: Job, progress: Progress) -> None:
         self._runner, self._traced, self._resources = runner, runner.traced, runner.resources
         self._job, self._progress, self._left = job, progress, job.runs
-        pruned_step = job.until if job.until < runner.traced.run.steps else None
-        self._writer = Writer(runner.folder(job.until), runner.traced.run.schema, pruned_step)
+        pruned_step = job.until if job.until < runner.traced.settings.steps else None
+        self._writer = Writer(runner.folder(job.until), runner.traced.layout, pruned_step)
         self._earlier = None
         if job.since and hosts.leads():
             earlier = runner.folder(job.since).read(files.text(job.runs.identities)).set_axis(job.runs.rows)
             self._earlier = earlier.dropna(how="all")  # A lost run must fail, not go on from an empty state.
         self._running: tuple[np.ndarray, int, list[jax.Array]] | None = None
+        self._narrower: dict[int, Program] = {}
+        self.failures: list[tuple[Group, Exception]] = []
 
     def run(self) -> None:
         try:
@@ -57,8 +60,12 @@ class Execution:
                 self._runner.remember(self._job.whole, program)
                 if not self._runner.settled:
                     self._runner.settled = True
-                    self._runner.program = self._fastest(program)
-                    self._runner.program.adopt()
+                    try:
+                        self._runner.program = self._fastest(program)
+                    except (jax.errors.JaxRuntimeError, ValueError) as error:
+                        if not _of_one_run(error):  # Otherwise, its own chunk finds that run.
+                            raise
+                    self._runner.fitted().adopt()
                     program = self._runner.fitted()
                     self._runner.remember(self._job.whole, program)
                 while len(self._left):
@@ -137,14 +144,37 @@ class Execution:
         return carry, seconds
 
     def _next_chunk(self, program: Program) -> None:
-        job, chunk, began = self._job, self._left.take(slice(program.width)), time.perf_counter()
+        self._compute_or_split(program, self._left.take(slice(program.width)))
+
+    def _compute_or_split(self, program: Program, chunk: Group) -> None:
+        """An error at run time stops a whole chunk, so ever smaller parts of it are tried until it is one run's."""
+        try:
+            return self._compute_chunk(program, chunk)
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if not _of_one_run(error):
+                raise
+            self._running = None
+            if program.width == 1:
+                self.failures.append((chunk, error.with_traceback(None)))
+                self._left = self._left.take(slice(1, None))
+                return self._progress.advance(1, self._runner.work(self._job))
+        if program.width not in self._narrower:
+            devices = program.devices if program.lanes > _SPLIT else program.devices[:1]
+            self._narrower[program.width] = self._runner.build(max(1, program.lanes // _SPLIT), devices)
+        narrower = self._narrower[program.width]
+        for first in range(0, len(chunk), narrower.width):
+            self._compute_or_split(narrower, chunk.take(slice(first, first + narrower.width)))
+        return None
+
+    def _compute_chunk(self, program: Program, chunk: Group) -> None:
+        job, began = self._job, time.perf_counter()
         arguments = self._arguments(program, chunk)
         own, carry, reported = [], [], 0.0
         if job.until:
             own, carry = program("start", *arguments)
             carry, reported = self._train(program, chunk, arguments, own, carry)
         finished = program("finish", *arguments, own, carry)
-        outputs = hosts.gather((finished, carry if job.until < self._traced.run.steps else []))
+        outputs = hosts.gather((finished, carry if job.until < self._traced.settings.steps else []))
         seconds = time.perf_counter() - began
         if not job.until:
             self._runner.seconds_per_step[program.lanes] = seconds
@@ -207,3 +237,8 @@ class Execution:
 def _out_of_memory(error: Exception) -> bool:
     text = str(error).lower()
     return isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text
+
+
+def _of_one_run(error: Exception) -> bool:
+    """Whether a run may have raised it. Hosts cannot look for that run, as only one of them sees the error."""
+    return not (_out_of_memory(error) or isinstance(error, SweepError) or jax.process_count() > 1)

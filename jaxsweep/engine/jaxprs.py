@@ -1,41 +1,165 @@
-"""Reading a traced program: its equations, the arrays that it closes over, and what it costs."""
+"""Reading and replaying a traced program: its equations, the arrays that it closes over, and what it costs."""
 
+import hashlib
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax.extend import core
+from jax.extend.core import primitives
+
+T = TypeVar("T")
 
 _PRODUCTS = {"dot_general", "conv_general_dilated"}
 _THICK = 16
+_CALLS = {
+    *(primitives.jit_p, primitives.call_p, primitives.closed_call_p, primitives.remat_p),
+    *(primitives.custom_jvp_call_p, primitives.custom_vjp_call_p),
+}
+_OPAQUE = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
 
 
-def _inner(eqn: Any) -> Iterator[Any]:
+def opened(closed: Any) -> Any:
+    """A program without the values of its constants."""
+    return getattr(closed, "jaxpr", closed)
+
+
+def inner(eqn: Any) -> Iterator[Any]:
+    """The programs inside an equation."""
     for parameter in eqn.params.values():
         for item in parameter if isinstance(parameter, tuple | list) else [parameter]:
             if hasattr(item, "eqns"):
                 yield item
 
 
+def called(eqn: Any) -> Any:
+    """The program that an equation does nothing but call, or None."""
+    return next(inner(eqn)) if eqn.primitive in _CALLS else None
+
+
+def is_opaque(eqn: Any) -> bool:
+    """Whether it calls out of JAX, to code that the lowered text does not show."""
+    return eqn.primitive.name in _OPAQUE
+
+
+def while_parts(eqn: Any, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+    """A loop's inputs as the constants of its test, those of its body, and its carry."""
+    tested = eqn.params["cond_nconsts"]
+    used = tested + eqn.params["body_nconsts"]
+    return list(values[:tested]), list(values[tested:used]), list(values[used:])
+
+
+def scan_parts(eqn: Any, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+    """A scan's inputs as its constants, its carry and what it scans over, which has one more axis than in the body."""
+    body = opened(eqn.params["jaxpr"])
+
+    def unstacked(outer: Sequence[Any], within: Sequence[Any]) -> int:
+        return sum(a.aval.shape == b.aval.shape for a, b in zip(outer, within, strict=True))
+
+    scanned = unstacked(eqn.invars, body.invars)
+    carried = scanned - unstacked(eqn.outvars, body.outvars)
+    return list(values[:carried]), list(values[carried:scanned]), list(values[scanned:])
+
+
+def bind(eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
+    with eqn.ctx.manager:
+        outputs = eqn.primitive.bind(*values, **eqn.primitive.get_bind_params(eqn.params))
+    return outputs if eqn.primitive.multiple_results else [outputs]
+
+
+def evaluate(
+    closed: Any,
+    arguments: Sequence[Any],
+    apply: Callable[[Any, Sequence[Any]], Sequence[Any]] = bind,
+    constants: Sequence[Any] | None = None,
+    outputs: Sequence[int] | None = None,
+) -> list[Any]:
+    """Replays a program, with `apply` for each equation. If `outputs` lists some, only what they need is done."""
+    jaxpr = opened(closed)
+    constants = getattr(closed, "consts", ()) if constants is None else constants
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+    wanted = jaxpr.outvars if outputs is None else [jaxpr.outvars[place] for place in outputs]
+
+    def read(var: Any) -> Any:
+        return var.val if isinstance(var, core.Literal) else values[var]
+
+    for eqn in jaxpr.eqns if outputs is None else _leading_to(wanted, jaxpr.eqns):
+        values.update(zip(eqn.outvars, apply(eqn, list(map(read, eqn.invars))), strict=True))
+    return list(map(read, wanted))
+
+
+def _leading_to(wanted: Sequence[Any], eqns: Sequence[Any]) -> list[Any]:
+    needed, kept = set(map(id, wanted)), []
+    for eqn in reversed(eqns):
+        if needed.intersection(map(id, eqn.outvars)):
+            needed.update(map(id, eqn.invars))
+            kept.append(eqn)
+    return kept[::-1]
+
+
 def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
     """Each equation at any depth, with the number of times that scans repeat it."""
     for eqn in jaxpr.eqns:
         yield eqn, repeats
-        for inner in _inner(eqn):
-            yield from equations(inner, repeats * eqn.params.get("length", 1))
+        for nested in inner(eqn):
+            yield from equations(nested, repeats * eqn.params.get("length", 1))
 
 
 def constants(closed: Any) -> Iterator[Any]:
     """The arrays that a program closes over, which JAX may keep out of the lowered text."""
     yield from getattr(closed, "consts", ())
-    variables = [*getattr(closed, "jaxpr", closed).outvars]
+    variables = [*opened(closed).outvars]
     for eqn in closed.eqns:
         variables += eqn.invars
-        for inner in _inner(eqn):
-            yield from constants(inner)
+        for nested in inner(eqn):
+            yield from constants(nested)
     yield from (var.val for var in variables if isinstance(var, core.Literal) and np.ndim(var.val))
+
+
+def add_array(digest: Any, value: Any) -> None:
+    if jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    digest.update(f"{array.dtype}{array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def outline(programs: Sequence[Any]) -> str:
+    """A digest of programs' equations and numbers. It is far quicker to get than their lowered text."""
+    digest = hashlib.sha256()
+
+    def add(closed: Any) -> None:
+        jaxpr = opened(closed)
+        numbers = {var: number for number, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+
+        def named(variables: Sequence[Any]) -> list[int | None]:
+            for var in variables:
+                if isinstance(var, core.Literal):
+                    add_array(digest, var.val)
+            return [None if isinstance(var, core.Literal) else numbers[var] for var in variables]
+
+        for value in getattr(closed, "consts", ()):
+            if not isinstance(value, jax.core.Tracer):
+                add_array(digest, value)
+        for eqn in jaxpr.eqns:
+            plain = [value for value in eqn.params.values() if _is_plain(value)]
+            digest.update(repr((eqn.primitive.name, named(eqn.invars), plain)).encode())
+            numbers.update((var, len(numbers)) for var in eqn.outvars)
+            for nested in inner(eqn):
+                add(nested)
+        digest.update(repr(named(jaxpr.outvars)).encode())
+
+    for program in programs:
+        add(program)
+    return digest.hexdigest()
+
+
+def _is_plain(parameter: Any) -> bool:
+    if isinstance(parameter, tuple):
+        return all(map(_is_plain, parameter))
+    return isinstance(parameter, int | float | np.number | np.dtype)
 
 
 def precision(jaxpr: Any) -> str:

@@ -37,7 +37,7 @@ class Program:
             self._compiled["finish"] = self._compile(self._traced.stages[-1])
 
     def _compile(self, stage: Stage) -> Future[Any]:
-        function, arguments = stage.function, stage.arguments
+        function, arguments = stage.alone, stage.arguments
         specs, on_cpu = _SPECS[: len(arguments)], self.devices[0].platform == "cpu"
 
         def one_by_one(*given: Any) -> Any:
@@ -55,13 +55,19 @@ class Program:
         # What a run does only once compiles faster, and needs less memory, without vmap.
         once = stage is not self._traced.hot and self.lanes <= _FEW_LANES
         in_turn = self.lanes == 1 or (on_cpu and (once or self.lanes > stage.safe_lanes))
-        batched: Callable[..., Any] = one_by_one if in_turn else jax.vmap(function, axes)
-        if on_cpu and stage.rewritable:
-            batched = kernels.rewritten(batched)
-        # With check_vma, the gradient of a parameter that starts as a constant is summed across devices.
-        sharded = jax.shard_map(batched, mesh=self.mesh, in_specs=specs, out_specs=EACH, check_vma=False)
-        jitted = jax.jit(sharded, out_shardings=NamedSharding(self.mesh, EACH))
-        lowered = jitted.lower(*map(shape, arguments, specs))
+
+        def lower(batched: Callable[..., Any]) -> Any:
+            if on_cpu and stage.rewritable:
+                batched = kernels.rewritten(batched)
+            # With check_vma, the gradient of a parameter that starts as a constant is summed across devices.
+            sharded = jax.shard_map(batched, mesh=self.mesh, in_specs=specs, out_specs=EACH, check_vma=False)
+            jitted = jax.jit(sharded, out_shardings=NamedSharding(self.mesh, EACH))
+            return jitted.lower(*map(shape, arguments, specs))
+
+        try:
+            lowered = lower(one_by_one if in_turn else jax.vmap(stage.in_lane, axes))
+        except NotImplementedError:  # JAX cannot batch one of its operations.
+            lowered = lower(one_by_one)
 
         def compile_it() -> Any:
             with jax.enable_x64(self._x64):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,8 +31,8 @@ class Resources:
     budget: int
     chunk_size: int | None
     shared: Any
+    seconds: dict[str, float]
     placed: dict[int, Any] = dataclasses.field(default_factory=dict)
-    seconds: dict[str, float] = dataclasses.field(default_factory=lambda: defaultdict(float))
 
     @property
     def on_cpu(self) -> bool:
@@ -71,7 +70,7 @@ class Runner:
 
     def stored_as(self, step: int) -> str:
         """The folder for runs that end at `step`. A pruned run never stands in for a finished one."""
-        return self.traced.program if step == self.traced.run.steps else f"{self.traced.program}-{step}"
+        return self.traced.program if step == self.traced.settings.steps else f"{self.traced.program}-{step}"
 
     def folder(self, step: int) -> ProgramFolder:
         return ProgramFolder(self.resources.store, self.stored_as(step))
@@ -87,7 +86,7 @@ class Runner:
         if jax.process_count() == 1:
             alone = resources.on_cpu and not all(stage.safe_lanes for stage in self.traced.stages)
             devices = devices[: 1 if alone else min(count, resources.chunk_size or count)]
-        widths_of = self.folder(self.traced.run.steps)
+        widths_of = self.folder(self.traced.settings.steps)
         resumed, fastest = hosts.decide(
             lambda: [widths_of.width(self._hardware + job.whole), widths_of.width(self._hardware)]
         )
@@ -146,4 +145,4 @@ class Runner:
 
     def remember(self, key: str, program: Program) -> None:
         if hosts.leads() and not self.resources.chunk_size:
-            self.folder(self.traced.run.steps).remember_width(self._hardware + key, program.lanes)
+            self.folder(self.traced.settings.steps).remember_width(self._hardware + key, program.lanes)

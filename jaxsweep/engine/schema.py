@@ -12,7 +12,8 @@ from typing import Any
 
 from jaxsweep.engine.fields import REQUIRED, Field
 from jaxsweep.engine.task import Call, Task
-from jaxsweep.errors import ConfigError, require, unknown
+from jaxsweep.errors import require, unknown
+from jaxsweep.values import fingerprints
 
 RESERVED = ("seed", "status", "block", "exception", "run", "sweep", "diverged_step", "best_step", "pruned_step")
 
@@ -26,6 +27,12 @@ class _Node:
         for child in self.children.values():
             yield from child.fields() if isinstance(child, _Node) else [child]
 
+    def constructors(self) -> Iterator[Callable[..., Any]]:
+        yield self.construct
+        for child in self.children.values():
+            if isinstance(child, _Node):
+                yield from child.constructors()
+
     def build(self, values: Mapping[str, Any], check: bool) -> Any:
         built = self.construct(
             **{
@@ -33,16 +40,14 @@ class _Node:
                 for name, child in self.children.items()
             }
         )
-        if check and self._has_check():
+        if check and _has_check(self.construct):
             built.check()
         return built
 
-    def _has_check(self) -> bool:
-        check = getattr(self.construct, "check", None)
-        return callable(check) and check is not Task.check
 
-    def has_checks(self) -> bool:
-        return self._has_check() or any(c.has_checks() for c in self.children.values() if isinstance(c, _Node))
+def _has_check(construct: Any) -> bool:
+    check = getattr(construct, "check", None)
+    return callable(check) and check is not Task.check
 
 
 class Schema:
@@ -54,8 +59,7 @@ class Schema:
         self.takes_data = True
         if self.is_function:
             require(callable(task), f"A sweep needs a function or a jaxsweep.Task, not {task!r}.")
-            while isinstance(origin, functools.partial):
-                origin = origin.func
+            origin = _layers(task)[-1]
             self._root = self._function(task, getattr(inspect.unwrap(origin), "__globals__", {}))
         else:
             declared = "__dataclass_fields__" in vars(origin)
@@ -66,8 +70,8 @@ class Schema:
             self._root = _dataclass(task, "")
         self.name: str = getattr(origin, "__name__", type(origin).__name__)
         self.path = f"{getattr(origin, '__module__', '')}.{self.name}"
-        self.float64 = bool(getattr(task, "float64", False))
-        self.optional = tuple(getattr(task, "optional", ()))
+        self._task, self._origin = task, origin
+        self.has_checks = any(map(_has_check, self._root.constructors()))
         self.fields = {field.name: field for field in self._root.fields()}
         for name in self.fields:
             require(
@@ -81,13 +85,18 @@ class Schema:
             parameters and parameters[0].kind != inspect.Parameter.KEYWORD_ONLY,
             "The function's first parameter must be its random key: f(key, ...).",
         )
-        takes_data = self.takes_data = any(parameter.name == "data" for parameter in parameters[1:])
+        data = next((parameter for parameter in parameters[1:] if parameter.name == "data"), None)
+        self.takes_data = data is not None
+        call = functools.partial(Call, function, needs_data=data is not None and data.default is data.empty)
+        for setting in ("float64", "optional"):
+            if owners := [layer for layer in _layers(function) if hasattr(layer, setting)]:
+                call = functools.partial(call, **{setting: getattr(owners[0], setting)})
         children = {
             p.name: _child(p.name, p.annotation, REQUIRED if p.default is p.empty else p.default, namespace)
             for p in parameters[1:]
             if p.name != "data" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         }
-        return _Node(lambda **arguments: Call(function, arguments, takes_data), children)
+        return _Node(lambda **arguments: call(arguments), children)
 
     def field(self, name: str) -> Field:
         require(name != "seed", "Seeds are not a field: use `seeds`, with a count or a list.")
@@ -98,14 +107,30 @@ class Schema:
     def build(self, values: Mapping[str, Any]) -> Task:
         return self._root.build(values, check=False)
 
-    def check(self, configurations: Iterator[Mapping[str, Any]]) -> None:
-        """Runs the `check` methods of the task and its parts on each configuration."""
-        if self._root.has_checks():
-            for values in configurations:
-                try:
-                    self._root.build(values, check=True)
-                except ValueError as error:
-                    raise ConfigError(str(error)) from error
+    def refusal(self, values: Mapping[str, Any]) -> str:
+        """Why the `check` of the task, or of one of its parts, refuses a configuration. Empty if none does."""
+        try:
+            self._root.build(values, check=True)
+        except ValueError as error:
+            return str(error) or "`check` refuses these values."
+        return ""
+
+    def code(self) -> str:
+        """A digest of the task's code, and of all that is bound to it apart from its fields' values."""
+        if not self.is_function:
+            return fingerprints.of_task(self._origin, [*self.fields, *self._root.constructors()])
+        bound = [
+            (layer.args, {name: value for name, value in layer.keywords.items() if name not in self._root.children})
+            for layer in _layers(self._task)[:-1]
+        ]
+        data = inspect.signature(self._task).parameters["data"].default if self.takes_data else None
+        nested = list(self._root.constructors())[1:]
+        return fingerprints.of_task(self._origin, [*self.fields, *filter(any, bound), data, *nested])
+
+
+def _layers(function: Any) -> list[Any]:
+    """A function's partial applications from the outside in, and then the function itself."""
+    return [function, *_layers(function.func)] if isinstance(function, functools.partial) else [function]
 
 
 def _dataclass(source: Any, prefix: str) -> _Node:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,12 +28,13 @@ class Task:
 
     The engine calls `data` and `init` once, `step` `steps` times and `evaluate` once, each with its own
     key. Give `steps` as a field or a property. A task without `step` is evaluated straight from `init`.
+    The attributes below may be fields or properties too.
 
     Attributes:
         keep_best: A metric of `step`. `evaluate` then gets the state returned with its lowest value.
-        maximize: Keep the state with the highest value instead.
+        maximize: Keep the state with the highest value instead. `best` and searches then maximise that metric.
         float64: Compute in double precision.
-        optional: Metrics that may be NaN or infinite without marking the run as diverged.
+        optional: Metrics and arrays that may be NaN or infinite without marking the run as diverged.
     """
 
     keep_best: ClassVar[str | None] = None
@@ -75,26 +76,37 @@ class Call(Task):
 
     function: Callable[..., Any]
     arguments: Mapping[str, Any]
-    takes_data: bool
+    needs_data: bool
+    float64: bool = False  # type: ignore[misc]
+    optional: tuple[str, ...] = ()  # type: ignore[misc]
 
     def evaluate(self, key: jax.Array, state: Any, data: Any) -> Mapping[str, Any]:
-        return self.function(key, **self.arguments, **({"data": data} if self.takes_data else {}))
+        # If the sweep has no data, the function keeps what is bound to it or is its default.
+        passed = {"data": data} if self.needs_data or data is not None else {}
+        return self.function(key, **self.arguments, **passed)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Choice:
     """What a `Batched` field holds while it is traced. Comparing it with an option gives a traced bool."""
 
     options: tuple[Any, ...]
-    index: jax.Array
+    index: jax.Array | int
 
     def __eq__(self, option: object) -> Any:
+        if isinstance(option, Choice):
+            return select(option, {each: each in self.options and self == each for each in option.options})
         if option not in self.options:
             raise unknown("option", option, self.options)
         return self.index == self.options.index(option)
 
     def __ne__(self, option: object) -> Any:
-        return ~(self == option)
+        return (self == option) ^ True
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise TypeError("A Batched field has no Python value.")
+
+    __bool__ = __str__ = __format__ = __hash__ = _refuse
 
 
 def select(choice: Any, values: Mapping[Any, T]) -> T:
@@ -105,6 +117,8 @@ def select(choice: Any, values: Mapping[Any, T]) -> T:
     """
     if not isinstance(choice, Choice):
         return values[choice]
+    if isinstance(choice.index, int):
+        return values[choice.options[choice.index]]
     missing = [option for option in choice.options if option not in values]
     require(not missing, f"`select` has no value for {missing}.")
     ordered = [values[option] for option in choice.options]

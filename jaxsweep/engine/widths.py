@@ -21,7 +21,7 @@ def guess(traced: Traced, platform: str, budget: int) -> int:
         return max(1, min(_MAX_LANES, budget // cost.largest))
     dense = cost.multiplications >= _CPU_MULTIPLICATIONS * cost.operations
     # vmap makes grouped convolutions and batched products, which are slower than as many plain ones.
-    if cost.convolves or (dense and cost.total * max(1, traced.run.steps) >= _CPU_RUN_BYTES):
+    if cost.convolves or (dense and cost.total * max(1, traced.settings.steps) >= _CPU_RUN_BYTES):
         return 1
     cached, busy = _CPU_ARRAY_BYTES / cost.largest, _CPU_OPERATION_BYTES * cost.operations / cost.total
     lanes = 2 ** int(math.log2(max(1, cached, min(busy, 4 * cached))))

@@ -10,8 +10,7 @@ import jax
 import numpy as np
 
 from jaxsweep.engine import background, hosts
-from jaxsweep.engine.outputs import tabulate
-from jaxsweep.engine.schema import Schema
+from jaxsweep.engine.outputs import Layout
 from jaxsweep.store.arrays import STATE
 from jaxsweep.store.runs import ProgramFolder
 
@@ -25,8 +24,8 @@ _BYTES_PER_SECOND = 2e8  # Until a checkpoint has been timed.
 class Writer:
     """Keeps at most one write in flight, so that results never pile up in memory."""
 
-    def __init__(self, folder: ProgramFolder, schema: Schema, pruned_step: int | None) -> None:
-        self.folder, self._schema, self._pruned_step = folder, schema, pruned_step
+    def __init__(self, folder: ProgramFolder, layout: Layout, pruned_step: int | None) -> None:
+        self.folder, self._layout, self._pruned_step = folder, layout, pruned_step
         self._chunks: list[tuple[np.ndarray, Any]] = []
         self._provenance: dict[str, Any] = {}
         self._writing: Future[None] | None = None
@@ -54,7 +53,7 @@ class Writer:
 
     def _write(self, chunks: list[tuple[np.ndarray, Any]], provenance: dict[str, Any]) -> None:
         identities, ((finished, carry), seconds) = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
-        rows, arrays = tabulate(self._schema, identities, finished, self._pruned_step)
+        rows, arrays = self._layout.tabulate(identities, finished, self._pruned_step)
         rows["_seconds"] = seconds
         self.folder.add(rows, arrays | {(STATE, i): leaf for i, leaf in enumerate(carry)}, provenance)
         self.folder.drop_checkpoints([chunk for chunk, _ in chunks])

@@ -81,6 +81,12 @@ def listed(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
 
 
+def names(folder: Path, suffix: str) -> list[str]:
+    """The same for one folder, as names alone, which is far quicker."""
+    found = os.listdir(folder) if folder.is_dir() else []
+    return sorted(name for name in found if name.endswith(suffix) and not name.startswith("."))
+
+
 def text(digests: np.ndarray) -> pd.Series:
     """An array of bytes, all of one length, as a column of text, without a Python object for each row."""
     return pa.array(digests, pa.string()).to_pandas()

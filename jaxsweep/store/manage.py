@@ -5,19 +5,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxsweep.errors import StoreError
-from jaxsweep.store import files, sweeps
+from jaxsweep.errors import StoreError, is_whole, require, unknown
+from jaxsweep.store import files, sweeps, versions
 from jaxsweep.store.runs import ProgramFolder
+from jaxsweep.store.versions import Ledger, Version
 
 
 def stored(store: str | Path) -> pd.DataFrame:
     """A row for each version of each sweep, with its finished and unfinished runs."""
     root = sweeps.open_store(store)
     rows = []
-    for name in sweeps.names(root):
-        for version in sweeps.versions(root, name):
-            finished = sweeps.join(root, version.plan())["status"].isin(["ok", "diverged", "pruned"])
-            started = pd.Timestamp(int(version.manifests[-1].name.split("-")[0]), tz="UTC").floor("s")
+    for name in versions.names(root):
+        ledger = Ledger(root, name)
+        for version in sorted(ledger.versions, key=lambda version: version.number):
+            plan, _ = sweeps.read(ledger, version)
+            finished = sweeps.join(root, plan)["status"].isin(["ok", "diverged", "pruned"])
+            started = pd.Timestamp(version.used, tz="UTC").floor("s")
             rows.append((name, version.number, finished.sum(), (~finished).sum(), started))
     return pd.DataFrame(rows, columns=["name", "version", "finished", "unfinished", "started"])
 
@@ -28,46 +31,100 @@ def merge(store: str | Path, source: str | Path) -> int:
     root = sweeps.open_store(store, create=True)
     copied = 0
     # In this order, a file is never visible before the ones that it refers to.
-    for pattern in ("runs/*/*.safetensors", "runs/*/*.parquet", "sweeps/*/*.parquet"):
-        for path in files.listed(origin, pattern):
-            target = root / path.relative_to(origin)
-            if not (target.exists() and files.intact(target)) and files.intact(path):
-                files.write(target, path.read_bytes())
-                copied += 1
+    for pattern in ("runs/*/*.safetensors", "runs/*/*.parquet"):
+        copied += sum(_copy(path, root / path.relative_to(origin)) for path in files.listed(origin, pattern))
+    for name in versions.names(origin):
+        copied += _merge_versions(Ledger(root, name), Ledger(origin, name))
     return copied
 
 
+def _copy(path: Path, target: Path) -> bool:
+    needed = not (target.exists() and files.intact(target)) and files.intact(path)
+    if needed:
+        files.write(target, path.read_bytes())
+    return needed
+
+
+def _merge_versions(ours: Ledger, theirs: Ledger) -> int:
+    """Each of their versions joins ours of the same code and data, or is added, under its own number if it can be."""
+    copied, joined = 0, set()
+    with ours.changing():
+        for their in sorted(theirs.versions, key=lambda version: version.number):
+            free = [version for version in ours.versions[::-1] if version.number not in joined]
+            same = [version for version in free if set(version.manifests) & set(their.manifests)]
+            same += [version for version in free if _same_computation(version, their)]
+            version = same[0] if same else ours.begin(their.evidence, their.number)
+            joined.add(version.number)
+            paths = [path for path in theirs.paths(their) if files.intact(path)]
+            earlier, later = sorted([version, their], key=lambda each: each.used)
+            listed = {*version.manifests, *(path.name for path in paths)}
+            in_order = dict.fromkeys(reversed(earlier.manifests + later.manifests))
+            version.manifests = [name for name in reversed(in_order) if name in listed]
+            version.evidence, version.used = their.evidence.after(version.evidence), later.used
+            ours.save()  # First, so that a merge that is cut off leaves no manifest to be numbered on its own.
+            copied += sum(_copy(path, ours.folder / path.name) for path in paths)
+    return copied
+
+
+def _same_computation(first: Version, second: Version) -> bool:
+    return first.evidence.continues(second.evidence) or second.evidence.continues(first.evidence)
+
+
 def remove(store: str | Path, name: str, version: int | None = None) -> int:
-    """Deletes a sweep, or one version of it, except results that another one uses. Returns the bytes freed."""
+    """Deletes a sweep, or one version of it, except results that another one uses. Returns the bytes freed.
+
+    The other versions keep their numbers, so removing the same one again deletes nothing more.
+    """
     root = sweeps.open_store(store)
-    chosen = sweeps.find(root, name, version)
-    removed = chosen.manifests if version else files.listed(chosen.manifests[0].parent, "*.parquet")
-    others = [path for path in files.listed(root, "sweeps/*/*.parquet") if path not in removed]
-    for path in others:
-        if not files.intact(path):
-            raise StoreError(f"Nothing was removed: {path} is damaged, so the runs that it needs are unknown.")
-    needed = _runs_by_program(others)
-    doomed = list(removed)
-    for program, runs in _runs_by_program(list(filter(files.intact, removed))).items():
-        folder = ProgramFolder(root, Path(program).name)
-        arrays: dict[str | None, bool] = {}
-        for path, about in folder.chunks():
-            held = set(files.read_frame(path, ["run"])["run"])
-            goes = bool(held & runs) and not held & needed.get(program, set())
-            arrays[about["arrays"]] = goes and arrays.get(about["arrays"], True)
-            doomed += [path] * goes
-        doomed += [folder.arrays_file(file) for file, goes in arrays.items() if file and goes]
-        if program not in needed:
-            for leftovers in ("checkpoints/*", "widths/*", ".*.partial", "*.damaged"):
-                doomed += folder.path.glob(leftovers)
-    freed = sum(path.stat().st_size for path in doomed)
-    with files.writing_to(root):
+    require(version is None or is_whole(version), f"version must be a whole number, not {version!r}.")
+    ledger = Ledger(root, name)
+    if not ledger.entries and name not in versions.names(root):
+        raise unknown("sweep", name, versions.names(root))
+    with ledger.changing():
+        chosen = [entry for entry in ledger.entries if version in (None, entry.number)]
+        if version is not None and not chosen:
+            ledger.find(version)
+        manifests = [path for entry in chosen for path in ledger.paths(entry) if path.exists()]
+        if version is None:
+            manifests = files.listed(ledger.folder, "*.parquet")
+        doomed = [*_unshared_files(root, manifests), *manifests]
+        for entry in chosen:
+            entry.removed = True
+        ledger.save()  # The manifests go last, so that a removal that is cut off can be finished.
+        freed = sum(path.stat().st_size for path in doomed)
         for path in doomed:
             path.unlink()
+        for entry in chosen:
+            entry.manifests = []
     for emptied in sorted({path.parent for path in doomed}, reverse=True):
         with contextlib.suppress(OSError):
             emptied.rmdir()
     return freed
+
+
+def _unshared_files(root: Path, manifests: list[Path]) -> list[Path]:
+    """The files of the runs that these manifests list, and no other does."""
+    others = sorted(set(files.listed(root, "sweeps/*/*.parquet")) - set(manifests))
+    for path in others:
+        if not files.intact(path):
+            raise StoreError(f"Nothing was removed: {path} is damaged, so the runs that it needs are unknown.")
+    needed = _runs_by_program(others)
+    doomed: list[Path] = []
+    for program, runs in _runs_by_program(list(filter(files.intact, manifests))).items():
+        folder = ProgramFolder(root, Path(program).name)
+        if program not in needed:
+            for pattern in ("*.parquet", "*.safetensors", "checkpoints/*", "widths/*", ".*.partial", "*.damaged"):
+                doomed += folder.path.glob(pattern)
+            continue
+        arrays: dict[str | None, bool] = {}
+        for path, about in folder.chunks():
+            held = set(files.read_frame(path, ["run"])["run"])
+            goes = bool(held & runs) and not held & needed[program]
+            arrays[about["arrays"]] = goes and arrays.get(about["arrays"], True)
+            if goes:
+                doomed.append(path)
+        doomed += [folder.arrays_file(file) for file, goes in arrays.items() if file and goes]
+    return doomed
 
 
 def _runs_by_program(manifests: list[Path]) -> dict[str, set[str]]:

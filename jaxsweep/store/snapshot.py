@@ -11,7 +11,7 @@ from jaxsweep.store import arrays, files
 from jaxsweep.store.sweeps import FORMAT
 
 _ROWS = "data/runs.parquet"
-# Parameters, and any other result that is larger than this over all runs, stay in the store alone.
+# Parameters, and any other result that is larger than this over all runs, stay in the store alone, if there is one.
 _MAX_BYTES = 200_000_000
 
 
@@ -19,7 +19,7 @@ def exists(folder: Path) -> bool:
     return (folder / _ROWS).is_file()
 
 
-def to_files(rows: pd.DataFrame, about: dict[str, Any]) -> dict[str, bytes]:
+def to_files(rows: pd.DataFrame, about: dict[str, Any], in_store: bool) -> dict[str, bytes]:
     """Rows from `sweeps.join` and their arrays, as files by name."""
     rows = rows.reset_index(drop=True)
     sources = {Path(file): part for file, part in rows.groupby("_arrays") if file}
@@ -27,7 +27,7 @@ def to_files(rows: pd.DataFrame, about: dict[str, Any]) -> dict[str, bytes]:
     for file, part in sources.items():
         for name, size in arrays.row_bytes(file).items():
             sizes[name] = sizes.get(name, 0) + size * len(part)
-    names = [name for name, size in sizes.items() if size <= _MAX_BYTES and name != "params"]
+    names = [name for name, size in sizes.items() if not in_store or (size <= _MAX_BYTES and name != "params")]
 
     alike: dict[Any, list[tuple[pd.Index, arrays.Arrays]]] = {}
     for file, part in sources.items():

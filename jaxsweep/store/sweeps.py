@@ -1,18 +1,18 @@
-"""Which runs make up each sweep, and how a sweep's calls fall into versions."""
+"""Which runs make up each sweep: the manifests of its calls, and their results."""
 
-import dataclasses
 import json
-import time
-import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from jaxsweep.errors import StoreError, unknown
+from jaxsweep.errors import StoreError
 from jaxsweep.store import files
 from jaxsweep.store.runs import ProgramFolder
+from jaxsweep.store.versions import Evidence, Ledger, Version
+from jaxsweep.values import blocks, labels, rounding
 
 FORMAT = 1
 MARKER = "jaxsweep-store.json"
@@ -35,79 +35,61 @@ def open_store(path: str | Path, create: bool = False) -> Path:
     return store
 
 
-@dataclasses.dataclass
-class Version:
-    """Calls of one sweep that are known to have run the same code on the same data."""
-
-    name: str
-    number: int
-    manifests: list[Path]
-    about: dict[str, Any]
-
-    def plan(self) -> pd.DataFrame:
-        return combine([files.read_frame(path) for path in self.manifests])
-
-
-def _folder(store: Path, name: str) -> Path:
-    return store / "sweeps" / urllib.parse.quote(name, safe="").replace(".", "%2E")
-
-
 def record(store: Path, name: str, plan: pd.DataFrame, about: dict[str, Any]) -> None:
     """Writes a manifest: the runs that a call asks for, whether or not they are finished."""
-    folder, content = _folder(store, name), files.to_parquet(plan, about)
-    latest = files.listed(folder, "*.parquet")[-1:]
-    if not (latest and latest[0].read_bytes() == content):
-        files.write_checked(folder, content, ".parquet", f"{time.time_ns()}-")
+    content, evidence, ledger = files.to_parquet(plan, about), Evidence.read(about), Ledger(store, name)
+    ending = f"-{files.digest(content)}.parquet"
+
+    def written_before(manifests: list[str]) -> str | None:
+        same = (manifest for manifest in manifests if manifest.endswith(ending))
+        return next((manifest for manifest in same if files.intact(ledger.folder / manifest)), None)
+
+    if ledger.versions and written_before(ledger.versions[-1].manifests[-1:]):
+        return
+    with ledger.changing():
+        version, now = ledger.continued_by(evidence) or ledger.begin(evidence), ledger.now()
+        manifest = written_before(version.manifests)
+        if manifest is None:
+            for damaged in [each for each in version.manifests if each.endswith(ending)]:
+                version.manifests.remove(damaged)
+                (ledger.folder / damaged).unlink(missing_ok=True)
+            manifest = files.write_checked(ledger.folder, content, ".parquet", f"{now}-").name
+        version.add(manifest, evidence, now)
 
 
-def names(store: Path) -> list[str]:
-    return sorted({urllib.parse.unquote(path.parent.name) for path in files.listed(store, "sweeps/*/*.parquet")})
+def read(ledger: Ledger, version: Version) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The runs of all of a version's calls, and what the latest call said of itself."""
+    paths = list(filter(files.intact, ledger.paths(version)))
+    if not paths:
+        raise StoreError(f"The record of '{ledger.name}' is damaged. Run the sweep again to restore it.")
+    about = files.read_about(paths[-1])
+    return combine([files.read_frame(path) for path in paths], about["fields"]), about
 
 
-def versions(store: Path, name: str) -> list[Version]:
-    """A call joins the latest version only if it traced every program of that version, unchanged."""
-    found: list[Version] = []
-    for path in filter(files.intact, files.listed(_folder(store, name), "*.parquet")):
-        about = files.read_about(path)
-        if found and set(found[-1].about["programs"]) <= set(about["programs"]):
-            found[-1].manifests.append(path)
-            found[-1].about = about
-        else:
-            found.append(Version(name, len(found) + 1, [path], about))
-    return found
-
-
-def find(store: Path, name: str, number: int | None = None) -> Version:
-    """One version of a sweep; the latest by default."""
-    if name not in names(store):
-        raise unknown("sweep", name, names(store))
-    found = {version.number: version for version in versions(store, name)}
-    if not found:
-        raise StoreError(f"The record of '{name}' in {store} is damaged. Run the sweep again to restore it.")
-    if number is not None and number not in found:
-        raise unknown(f"version of '{name}'", number, found)
-    return found[number or len(found)]
-
-
-def concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """The rows of several calls. A field that has numbers in one and text in another becomes text."""
+def concatenate(frames: Sequence[pd.DataFrame], fields: Sequence[str]) -> pd.DataFrame:
+    """The rows of several calls, in which each value of a field has one label."""
     rows = pd.concat(frames, ignore_index=True)
     for name, column in rows.items():
         if column.dtype == object and pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
-            rows[name] = column.map(str, na_action="ignore")
+            rows[name] = column.map(labels.text, na_action="ignore")
+        elif name in fields and column.dtype == np.float64:
+            rows[name] = rounding.unified(column.to_numpy())
     return rows
 
 
-def combine(plans: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One row for each run of several plans: the one that trains it furthest, and of those the latest."""
+def combine(plans: Sequence[pd.DataFrame], fields: Sequence[str]) -> pd.DataFrame:
+    """One row for each run of several plans, in all of its blocks.
+
+    A run that was traced beats one that was not. Then the plan that trains it furthest wins, and then the latest.
+    """
     if len(plans) == 1:
         return plans[0]
-    rows = concatenate(plans)
-    # A run that failed to trace has no program, and yields to the same run from a call that worked.
-    rows = rows[(rows["_base"] != "") | ~rows["run"].isin(rows["run"][rows["_base"] != ""])]
-    rows = rows.assign(_order=rows.groupby(["run", "_base"], sort=False).ngroup())
-    rows = rows.sort_values(["_order", "_until"], kind="stable").drop_duplicates("_order", keep="last")
-    return rows.drop(columns="_order").reset_index(drop=True)
+    rows = concatenate(plans, fields)
+    run = rows.groupby([*fields, "seed"], sort=False, dropna=False).ngroup().to_numpy()
+    ranked = np.lexsort((rows["_until"].to_numpy(), (rows["_base"] != "").to_numpy(), run))
+    winners = ranked[np.flatnonzero(np.diff(run[ranked], append=-1))]
+    memberships = blocks.columns(*blocks.united(*blocks.read(rows), run)) if "block" in rows else {}
+    return rows.iloc[winners].reset_index(drop=True).assign(**memberships)
 
 
 def join(store: Path, plan: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from helpers import Descent, line
 from scipy import stats
 
 import jaxsweep
+from jaxsweep.report import generic
 
 
 @pytest.fixture(scope="module")
@@ -13,14 +14,13 @@ def results():
     return jaxsweep.sweep(line, {"slope": [1, 2], "points": [2, 3]}, 8)
 
 
-def test_a_summary_resamples_seeds(results):
+def test_a_summary_takes_seeds_as_its_units(results):
     summary = results.summary(by="slope").set_index("slope").loc[2]
     per_seed = results.table.query("slope == 2").groupby("seed")["y"].mean().to_numpy()
     expected = [per_seed.mean(), np.median(per_seed), stats.trim_mean(per_seed, 0.25)]
     np.testing.assert_allclose(summary[["mean", "median", "iqm"]].astype(float), expected)
-    means = np.random.default_rng(1).choice(per_seed, (20_000, 8)).mean(1)
-    interval = summary[["mean_low", "mean_high"]].astype(float)
-    np.testing.assert_allclose(interval, np.quantile(means, [0.025, 0.975]), atol=0.15 * means.std() * 2)
+    interval = stats.ttest_1samp(per_seed, 0).confidence_interval()
+    np.testing.assert_allclose(summary[["mean_low", "mean_high"]].astype(float), interval)
     assert summary[["seeds", "runs", "excluded"]].tolist() == [8, 16, 0]
 
 
@@ -77,3 +77,16 @@ def test_unusual_axes_and_curves_survive_the_store_and_a_report():
     assert results.where(size=(3, 4), seed=range(2)).table["y"].tolist() == [7] * 3
     assert results.curves()[["step", "train.loss"]].head(2).to_numpy().tolist() == [[0, 1], [0.5, 1]]
     assert results.report("out").exists()
+
+
+def test_a_pooled_mean_never_gains_from_runs_that_diverged():
+    def run(key, lr: float, hard: float, other: float = 0.0):
+        return {"loss": jnp.where(lr * hard > 0.5, jnp.nan, 10 * hard + lr + other + 0 * jax.random.normal(key))}
+
+    results = jaxsweep.sweep(run, {"lr": [0.25, 1], "hard": [0, 1], "other": [0, 1]}, 5)
+    np.testing.assert_array_equal(results.summary(by="lr")["mean"], [5.75, np.nan])
+    by_axis, heat_maps, _ = generic.findings(results.table, results.axes, ["loss"]).exhibits
+    lr, _, other = (panel.lines[0].get_ydata() for panel in by_axis.drawing.axes)
+    np.testing.assert_array_equal(lr, [5.75, np.nan])
+    np.testing.assert_allclose(other, [11.5 / 3, 14.5 / 3])  # Both without the setting that diverges at both.
+    assert heat_maps.drawing.axes[1].images[0].get_array().mask.tolist() == [[False, True]] * 2

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -87,3 +89,58 @@ def test_halving_fails_a_run_whose_state_was_lost_between_rungs(monkeypatch):
         Descent, {"lr": [0.01, 0.02, 0.1, 0.2]}, search=jaxsweep.Halving("loss", factor=2, rungs=2)
     )
     assert results.counts()["failed"] == 2 and "ok" not in results.counts()
+
+
+@dataclasses.dataclass(frozen=True)
+class Heads(jaxsweep.Task):
+    width: int = 8
+    heads: int = 2
+    gain: float = 1.0
+    steps: int = 3
+
+    keep_best, maximize = "score", True
+
+    def check(self):
+        if self.width % self.heads:
+            raise ValueError("heads must divide width")
+
+    def init(self, key, data):
+        return 0.0
+
+    def step(self, key, score, data):
+        return score + self.gain * self.width / self.heads, {"score": score + self.gain}
+
+    def evaluate(self, key, score, data):
+        return {"score": score}
+
+
+def test_searches_and_best_follow_the_tasks_direction():
+    halved = jaxsweep.sweep(Heads, {"gain": [1, 3, 2]}, search=jaxsweep.Halving("score", rungs=2))
+    assert halved.where(status="ok").table["gain"].tolist() == [3]
+    jaxsweep.sweep(
+        Heads, {"gain": jaxsweep.Uniform(0, 1)}, search=jaxsweep.Optuna("score", trials=32, batch=8), store="s"
+    )
+    tuned = jaxsweep.load("s")
+    assert tuned.table["gain"][16:].median() > 0.7
+    assert tuned.best("score").table["gain"][0] == tuned.table["gain"].max()
+    assert tuned.best("score", maximize=False).table["gain"][0] == tuned.table["gain"].min()
+
+
+@pytest.mark.parametrize("search", [jaxsweep.Optuna("score", trials=8, batch=1), jaxsweep.Halving("score", rungs=1)])
+def test_a_search_goes_on_past_what_check_refuses(search, capsys):
+    assert jaxsweep.sweep(Heads, {"heads": [3, 2]}, search=search).table["heads"].tolist() == [2]
+    assert (
+        "left out 1 configuration(s) that `check` refuses. heads must divide width (with heads=3)"
+        in capsys.readouterr().err
+    )
+    with pytest.raises(jaxsweep.ConfigError, match="refuses every configuration"):
+        jaxsweep.sweep(Heads, {"heads": [3, 5]}, search=search)
+
+
+def test_a_label_names_one_value_in_every_batch():
+    def run(key, act, x: float = 0.0):
+        return {"y": x, "which": act(1.0)}
+
+    space = {"act": [lambda x: x, lambda x: -x, jnp.tanh, np.tanh], "x": jaxsweep.Uniform(0, 1)}
+    table = jaxsweep.sweep(run, space, search=jaxsweep.Optuna("y", trials=12, batch=1)).table
+    assert table["act"].nunique() == 4 == len(table.groupby(["act", "which"]))

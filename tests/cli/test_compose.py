@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import hydra
 import pytest
@@ -8,16 +9,16 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from jaxsweep.cli.compose import Composer, resolved
+from jaxsweep.cli.compose import Composer
 
 
 def spelled_out(jobs):
     for job in jobs:
         for values in itertools.product(*job.axes.values()):
-            config = OmegaConf.create(job.config)
+            config = OmegaConf.create(json.loads(json.dumps(job.config).replace("${fields.", "${")))
             for key, value in zip(job.axes, values, strict=True):
                 OmegaConf.update(config, key, value, force_add=True)
-            yield resolved(config)
+            yield OmegaConf.to_container(config, resolve=True)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_a_multirun_has_the_configs_of_hydras_own_sweeper(line):
         ours = list(spelled_out(composer.jobs(line.split(), multirun=True)))
         parser = OverridesParser.create(GlobalHydra.instance().config_loader())
         (batch,) = BasicSweeper.split_arguments(parser.parse_overrides(list(map(composer.forced, line.split()))), None)
-        theirs = [resolved(hydra.compose("config", overrides)) for overrides in batch]
+        theirs = [OmegaConf.to_container(hydra.compose("config", each), resolve=True) for each in batch]
     assert len(ours) == len(theirs) > 1 and all(config in ours for config in theirs)
 
 

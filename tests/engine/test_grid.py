@@ -63,3 +63,11 @@ def test_bad_input_is_refused_before_the_store_is_touched(grid, options, message
     with pytest.raises(jaxsweep.ConfigError, match=message):
         jaxsweep.sweep(line, grid, store="store", **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "axis, shares", [(Uniform(0.5, 4), [1] * 4), (LogUniform(1, 4), np.diff(np.log(np.arange(5) + 0.5)))]
+)
+def test_whole_numbers_get_their_share_of_a_random_axis(axis, shares):
+    counts = np.bincount(expand(Schema(line), {"slope": Uniform(0, 1), "points": axis}, 1, 20_000).columns()["points"])
+    np.testing.assert_allclose(counts[1:] / 20_000, np.divide(shares, np.sum(shares)), atol=0.012)
