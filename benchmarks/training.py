@@ -63,8 +63,8 @@ def peak():
     """The best rate of large float32 matrix products, one on each device, which stands for the hardware's limit."""
     import jax
 
-    from jaxsweep.engine.devices import use_every_core
-    from jaxsweep.engine.provenance import device_name
+    from jaxsweep.schedule.machine import use_every_core
+    from jaxsweep.schedule.provenance import device_name
 
     use_every_core()
     rates, product = [], jax.jit(lambda square: jax.numpy.matmul(square, square, precision="highest"))

@@ -17,6 +17,17 @@ class StoreError(SweepError):
     """A store or an output folder that cannot be read or written."""
 
 
+class HostStoppedError(SweepError):
+    """Another process of the sweep stopped."""
+
+    def __init__(self, rank: int, cause: str) -> None:
+        super().__init__(
+            f"Host {rank} of this sweep stopped: {cause.rstrip('.')}. Finished runs are in the store; "
+            "run the same command on every host to go on."
+        )
+        self.rank, self.cause = rank, cause
+
+
 class SweepWarning(UserWarning):
     """Something that the sweep survived and its author should know."""
 

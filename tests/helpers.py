@@ -105,8 +105,8 @@ def finish(process, status=0, timeout=240):
     return output
 
 
-def python(code, status=0, **options):
-    return finish(start("-c", textwrap.dedent(code), **options), status)
+def python(code, status=0, timeout=240, **options):
+    return finish(start("-c", textwrap.dedent(code), **options), status, timeout)
 
 
 def wait_for(pattern, process, timeout=120):

@@ -1,1 +1,1 @@
-"""Joins the engine, the store and the report. `jaxsweep` exports all that is public here."""
+"""What joins the stages: a sweep, its searches, and experiments and their studies."""

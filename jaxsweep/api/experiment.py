@@ -7,20 +7,20 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from omegaconf import OmegaConf
 
+from jaxsweep import platforms
 from jaxsweep.api.interpolation import tie
-from jaxsweep.engine.axes import Block, LogUniform, Seeds, Tied, Uniform
-from jaxsweep.engine.devices import use_every_core
-from jaxsweep.engine.fields import resolve
-from jaxsweep.engine.grid import flatten
-from jaxsweep.engine.schema import Schema
+from jaxsweep.describe.axes import Block, LogUniform, Seeds, Tied, Uniform
+from jaxsweep.describe.fields import resolve
+from jaxsweep.describe.grid import flatten
+from jaxsweep.describe.schema import Schema
 from jaxsweep.errors import ConfigError, require, unknown
+from jaxsweep.schedule.machine import use_every_core
 
 if TYPE_CHECKING:
-    from jaxsweep.api.results import Results
+    from jaxsweep.read.results import Results
 
 SCALES = ("paper", "laptop", "smoke")
 Overrides = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -78,9 +78,8 @@ def _with_axes(value: Any) -> Any:
         except ConfigError:
             raise
         except (TypeError, ValueError) as error:
-            raise ConfigError(
-                f"{kind} takes [low, high{', count' * (kind == 'linspace')}], not {value[kind]!r}."
-            ) from error
+            form = "[first, last, count]" if kind == "linspace" else "[low, high]"
+            raise ConfigError(f"{kind} takes {form}, not {value[kind]!r}.") from error
     return {key: _with_axes(item) for key, item in value.items()}
 
 
@@ -204,18 +203,20 @@ class Experiment:
         **options: Any,
     ) -> "Results":
         """Runs it as the command line does. `data` is the loader's arguments; `options` go to `sweep`."""
-        from jaxsweep.api.sweep import sweep
-
         scale = choose_scale(scale)
         blocks = self.blocks_at(scale, overrides, seeds, samples)
         dataset = data if isinstance(data, Dataset) else self.load_data(data)
-        notes = self.notes(scale) | {"data": dict(dataset.notes)} | dict(notes or {})
-        return sweep(self.built_task, blocks, name=self.name, data=dataset.arrays, notes=notes, **options)
+        return self.sweep(blocks, scale, dataset, notes or {}, **options)
+
+    def sweep(self, grid: Any, scale: str, dataset: Dataset, notes: Mapping[str, Any], **options: Any) -> "Results":
+        """The last step of `run`, for a caller that has made the grid and loaded the data."""
+        from jaxsweep.api.sweep import sweep  # With pandas, which a mistyped field need not wait for.
+
+        notes = self.notes(scale) | {"data": dict(dataset.notes)} | dict(notes)
+        return sweep(self.built_task, grid, name=self.name, data=dataset.arrays, notes=notes, **options)
 
 
 def choose_scale(scale: str) -> str:
     """`auto` is `paper` on a GPU or TPU, and `laptop` elsewhere."""
     use_every_core()
-    if scale != "auto":
-        return scale
-    return "laptop" if jax.default_backend() == "cpu" else "paper"
+    return platforms.current().scale if scale == "auto" else scale

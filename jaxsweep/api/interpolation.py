@@ -7,8 +7,8 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from jaxsweep.engine.axes import Tied
-from jaxsweep.engine.schema import Schema
+from jaxsweep.describe.axes import Tied
+from jaxsweep.describe.schema import Schema
 from jaxsweep.errors import ConfigError, one_line, unknown
 from jaxsweep.values import labels
 

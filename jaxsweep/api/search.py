@@ -3,26 +3,29 @@
 import dataclasses
 import math
 import sys
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from jaxsweep.api.results import Results
-from jaxsweep.engine.axes import Block, Grid, LogUniform, Seeds, Tied, Uniform
-from jaxsweep.engine.grid import Runs, as_blocks, expand, flatten
-from jaxsweep.engine.session import Session
+from jaxsweep.api.session import Session
+from jaxsweep.describe.axes import Block, LogUniform, Seeds, Tied, Uniform
+from jaxsweep.describe.grid import Runs, as_blocks, expand, flatten
 from jaxsweep.errors import ConfigError, require, require_count, require_flag, unknown
+from jaxsweep.read.results import Results
 from jaxsweep.report.statistics import rank
 from jaxsweep.store import sweeps
-
-Read = Callable[[pd.DataFrame], Results]
+from jaxsweep.values import blocks as block_names
 
 
 class Search(Protocol):
-    def run(self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read) -> pd.DataFrame:
-        """Computes runs through `session`, and returns their plan. `read` gives the results of a plan."""
+    def run(self, session: Session, grid: Any, seeds: Seeds, samples: int | None) -> Results:
+        """Asks `session` for rounds of runs, and returns them all."""
+
+
+def _combined(rounds: list[Results]) -> Results:
+    rows = sweeps.combine([each._planned for each in rounds], rounds[-1].fields)
+    return dataclasses.replace(rounds[-1], _planned=rows)
 
 
 def _check(search: Any, **least: int) -> None:
@@ -34,7 +37,7 @@ def _check(search: Any, **least: int) -> None:
 
 def accepted(runs: Runs) -> tuple[Runs, list[str]]:
     """The runs that the task's `check` accepts, and its reason for each configuration that it refuses."""
-    refusals = dict(runs.refusals())
+    refusals = runs.refusals
     if not refusals:
         return runs, []
     return runs.take(np.flatnonzero(~np.isin(runs.configurations()[1], list(refusals)))), list(refusals.values())
@@ -49,9 +52,9 @@ def _say_refused(session: Session, reasons: list[str], any_left: bool) -> None:
 
 def _require_metric(session: Session, runs: Runs, metric: str) -> None:
     session.trace(runs, searching=True)
-    for runner in session.runners():
-        if metric not in runner.traced.layout.metrics:
-            raise unknown("metric", metric, runner.traced.layout.metrics)
+    for program in session.catalog.programs():
+        if metric not in program.layout.metrics:
+            raise unknown("metric", metric, program.layout.metrics)
 
 
 def _ranked(results: Results, runs: Runs, metric: str, maximize: bool | None) -> tuple[np.ndarray, pd.DataFrame]:
@@ -78,23 +81,23 @@ class Halving:
     def __post_init__(self) -> None:
         _check(self, factor=2, rungs=1)
 
-    def run(self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read) -> pd.DataFrame:
+    def run(self, session: Session, grid: Any, seeds: Seeds, samples: int | None) -> Results:
         runs, refused = accepted(expand(session.schema, grid, seeds, samples))
         _say_refused(session, refused, any_left=len(runs) > 0)
         _require_metric(session, runs, self.metric)
         session.point_out_idle_axes(runs)
-        stepped = all(runner.traced.settings.steps for runner in session.runners())
+        stepped = all(program.settings.steps for program in session.catalog.programs())
         require(stepped, "Halving needs a jaxsweep.Task with steps: a plain function cannot be stopped early.")
-        plans, since = [], 0.0
+        rounds, since = [], 0.0
         for rung in reversed(range(self.rungs)):
             until = float(self.factor) ** -rung
-            plans.append(session.compute(runs, since, until, searching=True))
-            configuration, ranked = _ranked(read(plans[-1]), runs, self.metric, self.maximize)
+            rounds.append(session.compute(runs, since, until, searching=True))
+            configuration, ranked = _ranked(rounds[-1], runs, self.metric, self.maximize)
             survivors = ranked.index[ranked["eligible"]][: math.ceil(len(ranked) / self.factor)]
             runs, since = runs.take(np.flatnonzero(np.isin(configuration, survivors))), until
             if not len(runs):
                 break
-        return sweeps.combine(plans, list(session.schema.fields))
+        return _combined(rounds)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +116,7 @@ class Optuna:
     def __post_init__(self) -> None:
         _check(self, trials=1, batch=1, seed=0)
 
-    def run(self, session: Session, grid: Grid | None, seeds: Seeds, samples: int | None, read: Read) -> pd.DataFrame:
+    def run(self, session: Session, grid: Any, seeds: Seeds, samples: int | None) -> Results:
         try:
             import optuna
         except ImportError as error:
@@ -141,7 +144,7 @@ class Optuna:
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.seed, constant_liar=True))
-        plans, refused = [], []
+        rounds, refused = [], []
         for first in range(0, self.trials, self.batch):
             trials = {f"trial {number}": study.ask() for number in range(first, min(first + self.batch, self.trials))}
             points = [
@@ -157,20 +160,21 @@ class Optuna:
             losses = {}
             if len(runs):
                 _require_metric(session, runs, self.metric)
-                plans.append(session.compute(runs, searching=True))
-                losses = self._losses(read(plans[-1]))
+                rounds.append(session.compute(runs, searching=True))
+                losses = self._losses(rounds[-1])
             for name, trial in trials.items():
                 # The worst value, not a failure, so that the sampler learns to avoid what diverges or is refused.
                 study.tell(trial, losses.get(name, math.inf))
-        _say_refused(session, list(dict.fromkeys(refused)), any_left=bool(plans))
+        _say_refused(session, list(dict.fromkeys(refused)), any_left=bool(rounds))
         session.point_out_idle_axes(runs)
-        return sweeps.combine(plans, list(schema.fields))
+        return _combined(rounds)
 
     def _losses(self, results: Results) -> dict[str, float]:
         """For each trial whose runs are all `ok`, its mean, with the sign that makes lower better."""
-        sign, losses = -1 if results.maximizes(self.metric, self.maximize) else 1, {}
-        for name in results.blocks:
-            own = results.block(name).table.reindex(columns=["status", self.metric])
-            if (own["status"] == "ok").all() and own[self.metric].notna().all():
-                losses[name] = sign * own[self.metric].mean()
-        return losses
+        sign, table = -1 if results.maximizes(self.metric, self.maximize) else 1, results.table
+        if self.metric not in table:
+            return {}
+        values = np.where(table["status"] == "ok", sign * table[self.metric].to_numpy(float), np.nan)
+        sets, codes = block_names.read(results._planned)
+        means = {name: values[np.array([name in each for each in sets])[codes]].mean() for name in results.blocks}
+        return {name: mean for name, mean in means.items() if not np.isnan(mean)}

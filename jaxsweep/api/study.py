@@ -6,7 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from jaxsweep.api.results import Results
+from jaxsweep.api.experiment import Experiment
+from jaxsweep.describe.grid import expand
+from jaxsweep.read.results import Results
 from jaxsweep.report import generic, style
 from jaxsweep.report.claims import Claim
 from jaxsweep.report.findings import Figure, Findings, Table
@@ -95,9 +97,6 @@ def _add(found: Findings, exhibit: Exhibit, label: str, made: Any) -> None:
 
 def _reference_grids(name: str, results: Results) -> list[pd.DataFrame]:
     """The configurations of a packaged experiment at the scales that earn a verdict, if this is its task."""
-    from jaxsweep.api.experiment import Experiment
-    from jaxsweep.engine.grid import expand
-
     experiment = Experiment.named(name)
     if (results.about["task"], results.fields) != (experiment.schema.path, list(experiment.schema.fields)):
         return []

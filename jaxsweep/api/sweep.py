@@ -1,34 +1,43 @@
 """`sweep`, and its dry run."""
 
 import contextlib
+import dataclasses
 import datetime
-import io
+import shutil
 import signal
 import sys
 import tempfile
 import time
+import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import pandas as pd
 
-from jaxsweep.api.results import Results
+from jaxsweep import signals
 from jaxsweep.api.search import Search
-from jaxsweep.engine import background, hosts
-from jaxsweep.engine.axes import Grid, Seeds
-from jaxsweep.engine.devices import Devices
-from jaxsweep.engine.grid import checked, expand
-from jaxsweep.engine.schema import Schema
-from jaxsweep.engine.session import Session
+from jaxsweep.api.session import Options, Session
+from jaxsweep.describe.axes import Grid, Seeds
+from jaxsweep.describe.grid import Runs, checked, expand
+from jaxsweep.describe.schema import Schema
 from jaxsweep.errors import require
-from jaxsweep.store import sweeps
+from jaxsweep.read.results import Results
+from jaxsweep.schedule import hosts
+from jaxsweep.schedule.machine import Devices, use_every_core
+
+
+class _Temporary:
+    """A folder that lasts as long as something refers to it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="jaxsweep-"))
+        self.delete = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def sweep(
     task: Any,
-    grid: Grid | None = None,
+    grid: Grid | Runs | None = None,
     seeds: Seeds = 1,
     *,
     store: str | Path | None = None,
@@ -60,38 +69,26 @@ def sweep(
         progress: Show a progress bar on stderr.
     """
     began = time.perf_counter()
-    schema = Schema(task)
-    require(
-        name is None or (isinstance(name, str) and 0 < len(name.encode()) <= 80),
-        "name must be 1 to 80 bytes of text.",
-    )
-    temporary = tempfile.TemporaryDirectory(prefix="jaxsweep-") if store is None else None
-    root = Path(temporary.name if temporary else store).expanduser()  # type: ignore[arg-type]
-    with _stoppable(store):
-        runs = None if search else checked(expand(schema, grid, seeds, samples))
-        session = Session(
-            schema, name or schema.name, root, data, dict(notes or {}), devices, chunk_size, memory, progress
-        )
-        hosts.decide(lambda: bool(sweeps.open_store(root, create=True)))
-
-        def read(plan: pd.DataFrame) -> Results:
-            return Results(session.name, _joined(root, plan), session.about(), _temporary_store=temporary)
-
-        if search:
-            plan = search.run(session, grid, seeds, samples, read)
-        else:
-            assert runs is not None
-            plan = session.compute(runs)
-        rows = _joined(root, plan)
+    use_every_core()
+    temporary = _Temporary() if store is None else None
+    root = Path(store or "").expanduser() if temporary is None else temporary.path
+    with _stopping_cleanly(store, temporary), hosts.together() as all_hosts:
+        schema, options = _schema(task, grid), Options(devices, chunk_size, memory, progress)
+        valid = name is None or (isinstance(name, str) and 0 < len(name.encode()) <= 80)
+        require(valid, "name must be 1 to 80 bytes of text.")
+        grid = grid if search else checked(expand(schema, grid, seeds, samples))
+        session = Session(schema, name or schema.name, root, data, dict(notes or {}), options, all_hosts)
+        results = search.run(session, grid, seeds, samples) if search else session.compute(grid)  # type: ignore[arg-type]
     about = session.about()
     about["notes"] = about["notes"] | {"date": f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC"}
-    seconds = {**session.seconds, "total": time.perf_counter() - began}
-    return Results(session.name, rows, about, session.computed, seconds, temporary is None, temporary)
+    seconds = {**session.tally.seconds, "total": time.perf_counter() - began}
+    results = dataclasses.replace(results, about=about, computed=session.tally.computed, seconds=seconds)
+    return dataclasses.replace(results, _in_store=temporary is None, _temporary_store=temporary)
 
 
 def preview(
     task: Any,
-    grid: Grid | None = None,
+    grid: Grid | Runs | None = None,
     seeds: Seeds = 1,
     *,
     store: str | Path | None = None,
@@ -102,34 +99,31 @@ def preview(
     memory: int | str | None = None,
 ) -> pd.DataFrame:
     """A dry run of `sweep`: a row for each program, with its runs, how many are stored, and its memory."""
-    schema = Schema(task)
-    runs = checked(expand(schema, grid, seeds, samples))
-    with tempfile.TemporaryDirectory() as empty:
-        root = Path(store or empty).expanduser()
-        return Session(schema, schema.name, root, data, {}, devices, chunk_size, memory, False).preview(runs)
+    use_every_core()
+    schema, empty = _schema(task, grid), _Temporary()
+    runs, root = checked(expand(schema, grid, seeds, samples)), Path(store or empty.path).expanduser()
+    alone = hosts.Hosts(client=None)
+    return Session(schema, schema.name, root, data, {}, Options(devices, chunk_size, memory), alone).preview(runs)
 
 
-def _joined(store: Path, plan: pd.DataFrame) -> pd.DataFrame:
-    """The plan with its results. Only the first host need see the store."""
-    if jax.process_count() == 1:
-        return sweeps.join(store, plan)
-    content = sweeps.join(store, plan).to_parquet() if hosts.leads() else b""
-    return pd.read_parquet(io.BytesIO(hosts.broadcast(content)))
+def _schema(task: Any, grid: Any) -> Schema:
+    """The command line has expanded its grid already, to check it."""
+    return grid.schema if isinstance(grid, Runs) else Schema(task)
 
 
 @contextlib.contextmanager
-def _stoppable(store: str | Path | None) -> Iterator[None]:
+def _stopping_cleanly(store: str | Path | None, temporary: _Temporary | None) -> Iterator[None]:
     try:
-        with background.stoppable():
+        with signals.stoppable():
             yield
-    except KeyboardInterrupt as stop:
-        advice = f"Finished work is in {store}: run the same command again to go on."
-        print(
-            f"\nStopped. {advice if store else 'Pass `store` to make a sweep resumable.'}",
-            file=sys.stderr,
-            flush=True,
-        )
-        stop.advised = True  # type: ignore[attr-defined]
+    except BaseException as stop:
+        if temporary is not None:
+            temporary.delete()
+        if isinstance(stop, KeyboardInterrupt):
+            advice = f"Finished work is in {store}: run the same command again to go on."
+            advice = advice if store else "Pass `store` to make a sweep resumable."
+            print(f"\nStopped. {advice}", file=sys.stderr, flush=True)
+            stop.advised = True  # type: ignore[attr-defined]
         if getattr(stop, "signal", None) == signal.SIGTERM and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.raise_signal(signal.SIGTERM)
         raise

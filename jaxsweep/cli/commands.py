@@ -54,8 +54,7 @@ def run(arguments: list[str]) -> int:
 def _report(given: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # A study's figures may evaluate a closed form.
 
-    from jaxsweep.api import reporting
-    from jaxsweep.api.results import load
+    from jaxsweep.read.results import load
     from jaxsweep.report import folder, page
     from jaxsweep.store import snapshot, sweeps, versions
 
@@ -67,7 +66,7 @@ def _report(given: argparse.Namespace) -> None:
     parts = [part for part in sorted(source.glob("*")) if snapshot.exists(part) and not part.is_symlink()]
     if (source / "index.html").exists() and parts:
         out = given.out or source
-        summaries = {part.name: reporting.write(load(part), out / part.name, study) for part in parts}
+        summaries = {part.name: load(part)._write_report(out / part.name, study) for part in parts}
         folder.write(out, {"index.html": page.index("Experiments", summaries)})
         print(f"Index: {out / 'index.html'}")
         return
@@ -77,4 +76,4 @@ def _report(given: argparse.Namespace) -> None:
         names = versions.names(source)
         require(given.name or len(names) < 2, f"Choose a sweep with --name: {', '.join(names)}.")
         require(given.out, "Say where the report of a store should go, with --out FOLDER.")
-    terminal.findings(reporting.write(load(source, given.name, given.version), out, study), out)
+    terminal.findings(load(source, given.name, given.version)._write_report(out, study), out)

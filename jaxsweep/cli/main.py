@@ -5,11 +5,12 @@ import contextlib
 import os
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxsweep.engine import background
+from jaxsweep import signals
 from jaxsweep.errors import SweepError, SweepWarning, one_line
 
 
@@ -18,24 +19,30 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     warnings.formatwarning = lambda message, category, *rest: (  # type: ignore[assignment]
         f"Warning: {message}\n" if category is SweepWarning else usual(message, category, *rest)
     )
+    signals.leave_at_once(_leave)
     try:
-        with background.stoppable():
-            status = dispatch(list(sys.argv[1:] if arguments is None else arguments))
-    except SweepError as error:
-        print(f"Error: {one_line(error)}", file=sys.stderr)
-        _leave(2)
-    except KeyboardInterrupt as stop:
-        if not getattr(stop, "advised", False):
-            print("\nStopped. Run the same command again to go on.", file=sys.stderr)
-        _leave(128 + getattr(stop, "signal", signal.SIGINT))
+        status = dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (SweepError, KeyboardInterrupt) as error:
+        _leave(error)
+    except Exception as error:
+        if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+            _leave(error)  # Python's own exit would wait for the other hosts.
+        raise
     sys.exit(status)
 
 
-def _leave(status: int) -> NoReturn:
-    """Exits without waiting for a running program, or for hosts that may be gone."""
+def _leave(error: BaseException) -> NoReturn:
+    """Says why, and exits without waiting for a running program, or for hosts that may be gone."""
+    status, message = 2, f"Error: {one_line(error)}\n"
+    if not isinstance(error, SweepError):
+        status, message = 1, "".join(traceback.format_exception(error))
+    if isinstance(error, KeyboardInterrupt):
+        status = 128 + getattr(error, "signal", signal.SIGINT)
+        message = "" if hasattr(error, "advised") else "\nStopped. Run the same command again to go on.\n"
     for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RuntimeError):  # A signal may have come in the middle of a write.
             stream.flush()
+    os.write(2, message.encode(errors="backslashreplace"))
     os._exit(status)
 
 

@@ -9,9 +9,9 @@ from jaxsweep.api.experiment import Experiment, build
 from jaxsweep.api.interpolation import field_at
 from jaxsweep.cli.compose import Job
 from jaxsweep.cli.references import SETTINGS
-from jaxsweep.engine.axes import Block, Uniform
-from jaxsweep.engine.fields import resolve
-from jaxsweep.engine.grid import Runs, checked, expand
+from jaxsweep.describe.axes import Block, Uniform
+from jaxsweep.describe.fields import resolve
+from jaxsweep.describe.grid import Runs, checked, expand
 from jaxsweep.errors import require, unknown
 
 
@@ -43,14 +43,14 @@ class Planned:
     def study(self) -> Any:
         return resolve(self.experiment.study, "study") if self.experiment.study else None
 
-    def previewed_samples(self) -> int | None:
-        """A search that draws its own points is checked, and previewed, on one."""
-        return 1 if hasattr(self.search(), "trials") else None
+    def draws_its_own_points(self) -> bool:
+        """Such a search is checked, and previewed, on one."""
+        return hasattr(self.search(), "trials")
 
     def runs(self, scale: str) -> Runs:
         """Expands the grid, which checks every value."""
         schema, blocks = self.experiment.schema, self.blocks(scale)
-        runs = expand(schema, blocks, samples=self.previewed_samples())
+        runs = expand(schema, blocks, samples=1 if self.draws_its_own_points() else None)
         for path, places in self.followed.items():
             name = field_at(path, schema)
             drawn = any(isinstance(block.grid.get(name or ""), Uniform) for block in blocks)

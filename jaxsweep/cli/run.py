@@ -1,19 +1,16 @@
-"""Running the sweeps of a command, and saying what they found."""
+"""From a command's jobs to a dry run, a Slurm job or the sweeps themselves."""
 
 import contextlib
 import datetime
-import functools
 import itertools
 import shlex
-import sys
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from jaxsweep.cli import machine, slurm, terminal
+from jaxsweep.cli import slurm, startup, terminal
 from jaxsweep.cli.compose import Composer, Job
 from jaxsweep.cli.references import resolve
 from jaxsweep.errors import SweepError, require, unknown
@@ -36,25 +33,25 @@ def everything(jobs: Sequence[Job], composer: Composer, arguments: Sequence[str]
     settings = jobs[0].settings
     _check(jobs, composer.file("config"))
 
-    from jaxsweep.cli.plan import plan
-
-    sweeps = plan(jobs, composer.experiment, [word.lstrip("+").partition("=")[0] for word in arguments])
     names = list(dict.fromkeys(job.name or "experiment" for job in jobs))
-    name = names[0] if len(names) == 1 else "multirun"
+    name, title = (names[0], jobs[0].experiment.get("title", names[0])) if len(names) == 1 else ("multirun", "Multirun")
+
+    def planned() -> list["Planned"]:
+        from jaxsweep.cli.plan import plan
+
+        return plan(jobs, composer.experiment, [word.lstrip("+").partition("=")[0] for word in arguments])
+
     if slurm.wanted(settings["slurm"]) and not settings["dry_run"]:
-        for sweep in sweeps:
+        for sweep in planned():
             sweep.runs(sweep.settings["scale"].replace("auto", "paper"))
         slurm.submit(settings["slurm"], arguments, _folder(settings["out"], name))
         return 0
-    title = jobs[0].experiment.get("title", name) if len(names) == 1 else "Multirun"
-    return _sweeps(sweeps, name, title, shlex.join(["python", "-m", "jaxsweep", *arguments]))
+    return _start(settings, planned, name, title, shlex.join(["python", "-m", "jaxsweep", *arguments]))
 
 
 def hydra_job(config: DictConfig) -> None:
     """One job of a launcher that the user chose."""
     from hydra.core.hydra_config import HydraConfig
-
-    from jaxsweep.cli.plan import plan
 
     hydra = HydraConfig.get()
     resolved = resolve(config)
@@ -64,7 +61,13 @@ def hydra_job(config: DictConfig) -> None:
         str(Path(job.config["out"], str(hydra.job.num))) if job.config["out"] else hydra.runtime.output_dir
     )
     command = shlex.join(["python", "-m", "jaxsweep", *hydra.overrides.task])
-    if _sweeps(plan([job], lambda name: {}, []), job.name or "experiment", "", command):
+
+    def planned() -> list["Planned"]:
+        from jaxsweep.cli.plan import plan
+
+        return plan([job], lambda name: {}, [])
+
+    if _start(job.settings, planned, job.name or "experiment", "", command):
         raise SweepError("Some runs failed.")
 
 
@@ -107,81 +110,21 @@ def _folder(out: Any, name: str) -> Path:
     return folder
 
 
-def _sweeps(sweeps: Sequence["Planned"], name: str, title: str, command: str) -> int:
-    settings = sweeps[0].settings
-    machine.start(settings)
+def _start(
+    settings: dict[str, Any], planned: Callable[[], list["Planned"]], name: str, title: str, command: str
+) -> int:
+    """Starts JAX before the user's modules are imported, as they may start it too, and with other settings."""
+    startup.start(settings)
 
-    from jaxsweep.api.experiment import choose_scale
-    from jaxsweep.engine import hosts
+    from jaxsweep.schedule import hosts
 
-    scales = [choose_scale(sweep.settings["scale"]) for sweep in sweeps]
-    grids = [sweep.runs(scale) for sweep, scale in zip(sweeps, scales, strict=True)]
-    for sweep in sweeps:
-        sweep.study()
-    datasets = [sweep.experiment.load_data(sweep.settings["data"]) for sweep in sweeps]
+    with hosts.together() as all_hosts:
+        valid = planned()
 
-    from jaxsweep.api.sweep import preview
-    from jaxsweep.report import folder, page
+        from jaxsweep.cli import execute
 
-    names = [sweep.experiment.name for sweep in sweeps]
-    names = [f"{each}_{names[:i].count(each) + 1}" if names.count(each) > 1 else each for i, each in enumerate(names)]
-    summaries: dict[str, Any] = dict.fromkeys(names)
-    root, outs = Path(), [Path()] * len(sweeps)
-    if not settings["dry_run"]:
-        root = Path(hosts.decide(lambda: str(_folder(settings["out"], name))))
-        outs = [root / each for each in names] if len(sweeps) > 1 else [root]
-        for out in outs:
-            hosts.decide(functools.partial(folder.claim, out))
-
-    def index() -> None:
-        if len(sweeps) > 1 and hosts.leads():
-            folder.write(root, {"index.html": page.index(title, summaries)})
-
-    status = 0
-    for each, sweep, scale, runs, dataset, out in zip(names, sweeps, scales, grids, datasets, outs, strict=True):
-        experiment, own = sweep.experiment, sweep.settings
-        options = {"store": own["store"], "memory": machine.memory(own)}
-        options |= {"devices": own["devices"], "chunk_size": own["chunk_size"]}
-        if hosts.leads():
-            terminal.opening(sweep, scale, dataset.summary)
+        sweeps = [execute.Ready.of(sweep) for sweep in valid]
         if settings["dry_run"]:
-            samples = sweep.previewed_samples()
-            programs = preview(
-                experiment.built_task, sweep.blocks(scale), data=dataset.arrays, samples=samples, **options
-            )
-            terminal.dry_run(runs, programs)
-            status |= (programs["exception"] != "").any()
-            continue
-        index()
-        config = {
-            "experiment": {k: v for k, v in vars(experiment).items() if k in experiment.__dataclass_fields__ and v}
-        }
-        config |= own | {"scale": scale, "overrides": sweep.overrides}
-        results = experiment.run(
-            sweep.overrides,
-            scale=scale,
-            seeds=own["seeds"],
-            samples=own["samples"],
-            data=dataset,
-            search=sweep.search(),
-            notes={"command": command, "config": OmegaConf.to_yaml(config)},
-            **options,
-        )
-        status |= "failed" in results.counts()
-        if hosts.leads():
-            summaries[each] = _report(results, out, sweep, dataset.summary)
-            index()
-    if len(sweeps) > 1 and hosts.leads() and not settings["dry_run"]:
-        print(f"Index: {root / 'index.html'}")
-    return int(status)
-
-
-def _report(results: Any, out: Path, sweep: "Planned", said: str) -> dict[str, Any]:
-    from jaxsweep.api import reporting
-
-    began = time.perf_counter()
-    summary = reporting.write(results, out, sweep.study())
-    unsaid = [paragraph for paragraph in summary["finding"] if paragraph != said]
-    terminal.closing(results, summary | {"finding": unsaid}, out, time.perf_counter() - began)
-    sys.stdout.flush()
-    return summary
+            return execute.dry_run(sweeps) if all_hosts.leads else 0
+        root = _folder(settings["out"], name) if all_hosts.leads else None
+        return execute.in_turn(sweeps, root, title, command)

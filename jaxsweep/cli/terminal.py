@@ -1,6 +1,7 @@
 """What the command line prints."""
 
 import contextlib
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,9 @@ from jaxsweep.errors import ConfigError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxsweep.api.results import Results
     from jaxsweep.cli.plan import Planned
-    from jaxsweep.engine.grid import Runs
+    from jaxsweep.describe.grid import Runs
+    from jaxsweep.read.results import Results
 
 _VALUES_SHOWN = 12
 
@@ -31,16 +32,18 @@ def opening(sweep: "Planned", scale: str, data_summary: str) -> None:
     print(f"{sweep.experiment.name}. {sweep.experiment.notes(scale)['scale_note']}")
     if sweep.ignored:
         print(f"It has no {', '.join(sorted(sweep.ignored))}; that applies to the other experiments.")
-    print(data_summary, end="\n" * bool(data_summary), flush=True)
+    if data_summary:
+        print(data_summary)
+    sys.stdout.flush()
 
 
 def dry_run(runs: "Runs", programs: "pd.DataFrame") -> None:
-    from jaxsweep.engine.devices import size
+    from jaxsweep.schedule.machine import size
 
     width = max(map(len, runs.levels), default=0)
     for name in runs.levels:
         labels = runs.labels(name)
-        more = f", … ({len(labels):,} values)" * (len(labels) > _VALUES_SHOWN)
+        more = f", … ({len(labels):,} values)" if len(labels) > _VALUES_SHOWN else ""
         print(f"  {name:<{width}}  {', '.join(map(str, labels[:_VALUES_SHOWN]))}{more}")
     print(f"{len(runs):,} runs in {len(programs)} program(s); {programs['stored'].sum():,} are stored.")
     for row in programs.itertuples():

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxsweep import platforms
 from jaxsweep.nn.mlp import symmetric_uniform
 
 
@@ -39,11 +40,6 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 * jnp.tanh(0.5 * x) + 0.5  # XLA's tanh is vectorised and needs no exponential.
 
 
-def _unroll() -> int | bool:
-    """On an accelerator a loop costs more in launches than its steps do in work."""
-    return 1 if jax.default_backend() == "cpu" else 20
-
-
 def _forward(
     weights: Float[Array, "3*width width+inputs"], x: Array, n_input: Float[Array, "time width batch"]
 ) -> tuple[Array, tuple[Array, ...]]:
@@ -55,7 +51,7 @@ def _forward(
         return n + z * (hidden - n), (read, r, z, n, n_hidden)
 
     first = jnp.zeros(n_input.shape[1:], n_input.dtype)
-    last, saved = jax.lax.scan(step, first, (x, n_input), unroll=_unroll())
+    last, saved = jax.lax.scan(step, first, (x, n_input), unroll=platforms.current().unroll)
     return last, (weights, *saved)
 
 
@@ -77,7 +73,7 @@ def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, None, 
         return (d_hidden * z + to_hidden @ d_gates, d_weights + d_gates @ read.T), d_n
 
     first = (cotangent, jnp.zeros_like(weights))
-    (_, d_weights), d_n_input = jax.lax.scan(step, first, saved[1:], reverse=True, unroll=_unroll())
+    (_, d_weights), d_n_input = jax.lax.scan(step, first, saved[1:], reverse=True, unroll=platforms.current().unroll)
     return d_weights, None, d_n_input
 
 

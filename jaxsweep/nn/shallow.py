@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxsweep import platforms
+
 _UNITS, _TILE = 8, 1024
 
 
@@ -28,7 +30,7 @@ def _affine(weights: Array, x: Array) -> Array:
 def _network(weights: Float[Array, "inputs+1 units"], heads: Float[Array, " units"], x: Array) -> Array:
     # relu(z) = (z + |z|) / 2. The linear halves sum to one unit, and |z| is cheaper than a NaN-safe maximum.
     units = jnp.concatenate([weights, heads[None] / 2]).T
-    size = min(_UNITS if jax.default_backend() == "cpu" else 8 * _UNITS, len(units))
+    size = min(_UNITS if platforms.current().cache_bytes else 8 * _UNITS, len(units))
     groups = jnp.pad(units, ((0, -len(units) % size), (0, 0))).reshape(-1, size, units.shape[1])
 
     def add(total: Array, group: Array) -> tuple[Array, None]:
@@ -51,11 +53,11 @@ def _backward(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Arra
     def masked_sums(x: Array, g: Array) -> Array:
         active = _affine(weights, x[..., None]) > 0
         moments = jnp.concatenate([g * x, g[None]])
-        if jax.default_backend() == "cpu":
+        if platforms.current().cache_bytes:
             return moments @ active.astype(g.dtype)
         return jnp.stack([jnp.where(active, moment[:, None], 0).sum(0) for moment in moments])
 
-    if jax.default_backend() == "cpu":
+    if platforms.current().cache_bytes:
         padding = -x.shape[1] % _TILE
         tiles = jnp.pad(x, ((0, 0), (0, padding))).reshape(len(x), -1, _TILE).swapaxes(0, 1)
         parts = (tiles, jnp.pad(cotangent, (0, padding)).reshape(-1, _TILE))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jaxsweep.errors import StoreError
 from jaxsweep.store import files
+from jaxsweep.values.digests import digest
 
 LEDGER = ".jaxsweep-files.json"
 FIXED_NAMES = ("runs.csv", "summary.json", "report.html", "config.yaml")
@@ -39,7 +40,7 @@ def write(out: Path, contents: Mapping[str, bytes]) -> None:
     """Writes the files, and removes the unedited figures and tables of an earlier report that are not among them."""
     claim(out, contents)
     earlier = _ledger(out)
-    digests = {name: [files.digest(content)] for name, content in contents.items()}
+    digests = {name: [digest(content)] for name, content in contents.items()}
     # Both versions are ours until the last file is written, in case the process is killed.
     both = {name: earlier.get(name, []) + digests.get(name, []) for name in earlier | digests}
     files.write(out / LEDGER, json.dumps(both).encode())

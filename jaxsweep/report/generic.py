@@ -181,7 +181,7 @@ def learning_curves(runs: pd.DataFrame, axes: Sequence[str], curves: Sequence[Ma
             if lines:
                 values = pd.concat(lines, axis=1).sort_index().interpolate("index", limit_area="inside")
                 low, median, high = values.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
-                colour, marker = style.COLOURS[number], "o" * (len(values) < 3)
+                colour, marker = style.COLOURS[number], "o" if len(values) < 3 else ""
                 panel.plot(
                     values.index,
                     median,
@@ -199,4 +199,6 @@ def learning_curves(runs: pd.DataFrame, axes: Sequence[str], curves: Sequence[Ma
     style.legend(figure, columns=len(drawn[:3]) if len(by) > 1 else 2)
     others = [axis for axis in axes if axis not in by]
     caption = f"Learning curves of {len(runs):,} run(s): medians with quartiles, or each run if there are few."
-    return Figure("learning_curves", caption + f" Pooled over {', '.join(others)}." * bool(others), figure)
+    if others:
+        caption += f" Pooled over {', '.join(others)}."
+    return Figure("learning_curves", caption, figure)

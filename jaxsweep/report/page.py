@@ -60,7 +60,8 @@ def build(
     taken: set[str] = set()
     claims = [judgement.row() for judgement in findings.judgements]
     exhibits = []
-    for exhibit in [*findings.exhibits, *[Table("claims", "", pd.DataFrame(claims))] * bool(claims)]:
+    claims_table = [Table("claims", "", pd.DataFrame(claims))] if claims else []
+    for exhibit in [*findings.exhibits, *claims_table]:
         name = re.sub(r"[^a-z0-9_.=-]+", "_", exhibit.name.lower()).strip("._-")[:100]
         while name in taken:
             name += "_"

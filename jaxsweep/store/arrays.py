@@ -1,34 +1,41 @@
 """Trees of arrays in safetensors files. An array's name is its path in the tree, as JSON."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the name "bfloat16".
 import numpy as np
-import safetensors.numpy
+import safetensors
 
-TreePath = tuple[str | int, ...]
-Arrays = dict[TreePath, np.ndarray]
+from jaxsweep.values.paths import STATE, Arrays, TreePath
 
-STATE = "_state"
-"""Where a pruned run or a checkpoint keeps the state that it goes on from."""
-
-CURVE_STEPS = "_steps"
-"""Where, under `curves`, a metric that has a value only now and then keeps the steps of its points."""
-
-_NATIVE = {"bool", "float16", "bfloat16", "float32", "float64"}
-_NATIVE |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_CODES = {"bool": "BOOL", "bfloat16": "BF16"} | {f"float{bits}": f"F{bits}" for bits in (16, 32, 64)}
+_CODES |= {f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 
-def to_bytes(arrays: Mapping[TreePath, np.ndarray]) -> bytes:
-    """A type that safetensors lacks is kept as bytes along one more axis, and named in the metadata."""
-    # safetensors writes a buffer as it lies in memory, which scrambles a transposed view.
-    tensors = {json.dumps(path): np.asarray(array, order="C") for path, array in arrays.items()}
-    types = {name: array.dtype.name for name, array in tensors.items() if array.dtype.name not in _NATIVE}
-    tensors |= {name: tensors[name][..., None].view(np.uint8) for name in types}
-    return safetensors.numpy.save(tensors, {"types": json.dumps(types)} if types else None)
+def encoded(parts: Sequence[Mapping[TreePath, np.ndarray]]) -> list[Any]:
+    """The buffers of a file in which each array is those of all `parts`, one after the other.
+
+    safetensors' own writer would copy everything twice. A type that the format lacks is kept as bytes along one
+    more axis, and named in the metadata.
+    """
+    header: dict[str, Any] = {}
+    types, buffers, offset = {}, [], 0
+    for path, first in sorted(parts[0].items(), key=lambda item: -item[1].itemsize):  # Which aligns them all.
+        name, code = json.dumps(path), _CODES.get(first.dtype.name)
+        shape = [sum(len(part[path]) for part in parts), *first.shape[1:]]
+        if code is None:
+            types[name], code, shape = first.dtype.name, "U8", [*shape, first.itemsize]
+        buffers += [np.ascontiguousarray(part[path]).reshape(-1).view(np.uint8).data for part in parts]
+        end = offset + sum(part[path].nbytes for part in parts)
+        header[name], offset = {"dtype": code, "shape": shape, "data_offsets": [offset, end]}, end
+    if types:
+        header["__metadata__"] = {"types": json.dumps(types)}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return [len(text).to_bytes(8, "little"), text, *buffers]
 
 
 def _tensors(file: Path, top: str | None, rows: slice) -> Iterator[tuple[TreePath, np.ndarray]]:

@@ -6,9 +6,9 @@ import json
 import os
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxsweep.errors import StoreError, SweepWarning
-
-DIGEST_LENGTH = 32
-
-
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+from jaxsweep.values import digests
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+        return digests.short(hashlib.file_digest(file, "sha256"))
 
 
 @contextlib.contextmanager
@@ -41,14 +36,15 @@ def writing_to(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def write(path: Path, content: bytes) -> None:
+@contextlib.contextmanager
+def creating(path: Path) -> Iterator[BinaryIO]:
     """Writes atomically: a reader, or a process killed halfway, never leaves or sees part of a file."""
     partial = path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}.partial")
     with writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -56,10 +52,18 @@ def write(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
-def write_checked(folder: Path, content: bytes, suffix: str, prefix: str = "") -> Path:
-    """Writes a file whose name ends with the digest of its contents."""
-    path = folder / f"{prefix}{digest(content)}{suffix}"
-    write(path, content)
+def write(path: Path, *pieces: Any) -> None:
+    with creating(path) as file:
+        file.writelines(pieces)
+
+
+def write_checked(folder: Path, pieces: Iterable[Any], suffix: str, prefix: str = "") -> Path:
+    """Writes some buffers, without copying them, to a file whose name ends with the digest of its contents."""
+    pieces, sha256 = list(pieces), hashlib.sha256()
+    for piece in pieces:
+        sha256.update(piece)
+    path = folder / f"{prefix}{digests.short(sha256)}{suffix}"
+    write(path, *pieces)
     return path
 
 

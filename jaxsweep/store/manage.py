@@ -1,13 +1,14 @@
 """Listing, merging and removing what a store holds."""
 
 import contextlib
+import shutil
 from pathlib import Path
 
 import pandas as pd
 
 from jaxsweep.errors import StoreError, is_whole, require, unknown
-from jaxsweep.store import files, sweeps, versions
-from jaxsweep.store.runs import ProgramFolder
+from jaxsweep.store import files, index, sweeps, versions
+from jaxsweep.store.runs import Folders, ProgramFolder
 from jaxsweep.store.versions import Ledger, Version
 
 
@@ -19,7 +20,7 @@ def stored(store: str | Path) -> pd.DataFrame:
         ledger = Ledger(root, name)
         for version in sorted(ledger.versions, key=lambda version: version.number):
             plan, _ = sweeps.read(ledger, version)
-            finished = sweeps.join(root, plan)["status"].isin(["ok", "diverged", "pruned"])
+            finished = sweeps.join(Folders(root), plan, thorough=True)["status"].isin(["ok", "diverged", "pruned"])
             started = pd.Timestamp(version.used, tz="UTC").floor("s")
             rows.append((name, version.number, finished.sum(), (~finished).sum(), started))
     return pd.DataFrame(rows, columns=["name", "version", "finished", "unfinished", "started"])
@@ -41,7 +42,8 @@ def merge(store: str | Path, source: str | Path) -> int:
 def _copy(path: Path, target: Path) -> bool:
     needed = not (target.exists() and files.intact(target)) and files.intact(path)
     if needed:
-        files.write(target, path.read_bytes())
+        with path.open("rb") as source, files.creating(target) as copy:
+            shutil.copyfileobj(source, copy)
     return needed
 
 
@@ -113,7 +115,15 @@ def _unshared_files(root: Path, manifests: list[Path]) -> list[Path]:
     for program, runs in _runs_by_program(list(filter(files.intact, manifests))).items():
         folder = ProgramFolder(root, Path(program).name)
         if program not in needed:
-            for pattern in ("*.parquet", "*.safetensors", "checkpoints/*", "widths/*", ".*.partial", "*.damaged"):
+            for pattern in (
+                "*.parquet",
+                "*.safetensors",
+                "checkpoints/*",
+                "widths/*",
+                ".*.partial",
+                "*.damaged",
+                index.NAME,
+            ):
                 doomed += folder.path.glob(pattern)
             continue
         arrays: dict[str | None, bool] = {}

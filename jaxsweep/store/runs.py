@@ -12,7 +12,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxsweep.store import arrays, files
+from jaxsweep.store import arrays, files, index
+from jaxsweep.values import digests
+from jaxsweep.values.paths import STATE, Arrays
+
+# Beyond so many files that the index lacks, it is brought up to date.
+_UNINDEXED_FILES = 8
+
+
+class Folders(dict[str, "ProgramFolder"]):
+    """The folders of a store by name, for one call. Within it, each file is checked once."""
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+
+    def __missing__(self, name: str) -> "ProgramFolder":
+        return self.setdefault(name, ProgramFolder(self._store, Path(name).name))
 
 
 class ProgramFolder:
@@ -20,39 +35,79 @@ class ProgramFolder:
 
     def __init__(self, store: Path, program: str) -> None:
         self.path = store / "runs" / program
+        self._intact: dict[str, dict[str, Any]] = {}  # By the name of a chunk's file: what it says of itself.
+        self._keys: dict[str, np.ndarray] = {}  # By its digest, until the index has them.
 
-    def add(self, rows: pd.DataFrame, outputs: arrays.Arrays, provenance: dict[str, Any]) -> None:
-        """Stores finished runs. They exist from the moment that the Parquet file has its name."""
-        stacked = files.write_checked(self.path, arrays.to_bytes(outputs), ".safetensors") if outputs else None
+    def add(self, rows: pd.DataFrame, outputs: Sequence[Arrays], provenance: dict[str, Any]) -> None:
+        """Stores finished runs, whose arrays come in parts. They exist once the Parquet file has its name."""
+        stacked = files.write_checked(self.path, arrays.encoded(outputs), ".safetensors") if outputs[0] else None
         about = {"arrays": stacked and stacked.name, "provenance": provenance}
-        files.write_checked(self.path, files.to_parquet(rows, about), ".parquet", f"{time.time_ns()}-")
+        path = files.write_checked(self.path, [files.to_parquet(rows, about)], ".parquet", f"{time.time_ns()}-")
+        self._intact[path.name], self._keys[_digest_of(path.name)] = about, index.keys(rows["run"])
 
-    def chunks(self, set_aside: bool = False) -> Iterator[tuple[Path, dict[str, Any]]]:
+    def chunks(
+        self, names: Sequence[str] | None = None, set_aside: bool = False
+    ) -> Iterator[tuple[Path, dict[str, Any]]]:
         """The intact chunks, oldest first. With `set_aside`, damaged ones are renamed to warn only once."""
-        for path in files.listed(self.path, "*.parquet"):
-            if files.intact(path):
+        for name in files.names(self.path, ".parquet") if names is None else names:
+            path = self.path / name
+            if name not in self._intact and files.intact(path):
                 about = files.read_about(path)
                 if about["arrays"] is None or files.intact(self.arrays_file(about["arrays"])):
-                    yield path, about
-                    continue
-            if set_aside:
+                    self._intact[name] = about
+            if name in self._intact:
+                yield path, self._intact[name]
+            elif set_aside:
                 with contextlib.suppress(OSError):
                     path.rename(path.with_suffix(".damaged"))
 
     def arrays_file(self, name: str) -> Path:
         return self.path / Path(name).name
 
+    def _holding(self, wanted: np.ndarray, may_write: bool) -> list[str]:
+        """The names of the chunks that may hold runs with the `wanted` keys, oldest first."""
+        names, known = files.names(self.path, ".parquet"), index.Index(self.path)
+        by_digest = {_digest_of(name): name for name in names}  # Files with one digest have the same contents.
+        unindexed = [digest for digest in by_digest if not known.covers(digest)]
+        unreadable = set()
+        for digest in unindexed:
+            try:
+                if digest not in self._keys:
+                    self._keys[digest] = index.keys(files.read_frame(self.path / by_digest[digest], ["run"])["run"])
+            except (OSError, ValueError, KeyError):  # Checking it will say that it is damaged.
+                unreadable.add(digest)
+        read = {digest: self._keys[digest] for digest in unindexed if digest not in unreadable}
+        found = known.holders(wanted, by_digest) | unreadable
+        if read:
+            held = pd.Series(np.concatenate(list(read.values()))).isin(wanted).to_numpy()
+            ends = np.cumsum([len(keys) for keys in read.values()])
+            found.update(digest for digest, part in zip(read, np.split(held, ends), strict=False) if part.any())
+        if may_write and len(read) > _UNINDEXED_FILES:
+            known.extend(read)
+            self._keys.clear()
+        return [name for name in names if _digest_of(name) in found]
+
     def missing(self, identities: np.ndarray) -> np.ndarray:
         """The positions of the runs that are not stored."""
-        stored = [files.read_frame(path, ["run"])["run"] for path, _ in self.chunks(set_aside=True)]
+        names = self._holding(index.keys(identities), may_write=True) if self.path.is_dir() else []
+        stored = [files.read_frame(path, ["run"])["run"] for path, _ in self.chunks(names, set_aside=True)]
         if not stored:
             return np.arange(len(identities))
         return np.flatnonzero(_positions(files.text(identities), pd.concat(stored)) < 0)
 
-    def read(self, runs: pd.Series) -> pd.DataFrame:
-        """A row for each of `runs`, empty if it is not stored. `_arrays` and `_row` locate its arrays."""
+    def read(self, runs: pd.Series, thorough: bool = False) -> pd.DataFrame:
+        """A row for each of `runs`, empty if it is not stored. `_arrays` and `_row` locate its arrays.
+
+        If it is `thorough`, it reads every file before it takes a run for missing, and so trusts no index.
+        """
+        rows = self._read(runs, self._holding(index.keys(runs), may_write=False))
+        if thorough and ("status" not in rows or rows["status"].isna().any()):
+            return self._read(runs, None)
+        return rows
+
+    def _read(self, runs: pd.Series, names: Sequence[str] | None) -> pd.DataFrame:
         frames = []
-        for path, about in self.chunks():
+        for path, about in self.chunks(names):
             frame = files.read_frame(path)
             frame["_arrays"] = str(self.arrays_file(about["arrays"]).absolute()) if about["arrays"] else ""
             frame["_row"] = np.arange(len(frame))
@@ -65,11 +120,11 @@ class ProgramFolder:
         return stored.drop(columns="run").reindex(_positions(runs, stored["run"])).set_axis(runs.index)
 
     def _checkpoints(self, runs: np.ndarray) -> tuple[Path, str]:
-        return self.path / "checkpoints", files.digest(runs.tobytes()) + "-"
+        return self.path / "checkpoints", digests.digest(runs.tobytes()) + "-"
 
     def save_checkpoint(self, runs: np.ndarray, step: int, state: Sequence[np.ndarray]) -> None:
         folder, prefix = self._checkpoints(runs)
-        content = arrays.to_bytes({(arrays.STATE, i): leaf for i, leaf in enumerate(state)})
+        content = arrays.encoded([{(STATE, place): leaf for place, leaf in enumerate(state)}])
         saved = files.write_checked(folder, content, ".safetensors", f"{prefix}{step:012d}-")
         for path in files.listed(folder, f"{prefix}*"):
             if path < saved:
@@ -82,7 +137,7 @@ class ProgramFolder:
             # Another process that computes the same chunk may replace the file at any moment.
             with contextlib.suppress(FileNotFoundError):
                 if files.intact(path):
-                    state = arrays.nest(arrays.read(path, top=arrays.STATE))[arrays.STATE]
+                    state = arrays.nest(arrays.read(path, top=STATE))[STATE]
                     return int(path.name.split("-")[1]), state
         return None
 
@@ -94,7 +149,7 @@ class ProgramFolder:
                 path.unlink(missing_ok=True)
 
     def _width_file(self, key: str) -> Path:
-        return self.path / "widths" / f"{files.digest(key.encode())}.json"
+        return self.path / "widths" / f"{digests.digest(key)}.json"
 
     def remember_width(self, key: str, lanes: int) -> None:
         if self.width(key) != lanes:
@@ -107,15 +162,19 @@ class ProgramFolder:
         return None
 
 
+def _digest_of(name: str) -> str:
+    return name.removesuffix(".parquet").rpartition("-")[2]
+
+
 def _positions(runs: pd.Series, stored: pd.Series) -> np.ndarray:
     """Where each run first stands among the stored ones, or -1. Arrow does this several times faster than pandas."""
     return pc.index_in(*(pa.array(column, pa.large_string()) for column in (runs, stored))).fill_null(-1).to_numpy()
 
 
-def stack(rows: pd.DataFrame, top: str) -> arrays.Arrays:
+def stack(rows: pd.DataFrame, top: str) -> Arrays:
     """The arrays under `top` of rows from `ProgramFolder.read`, stacked in the order of the rows."""
     rows = rows.reset_index(drop=True)
-    stacked: arrays.Arrays = {}
+    stacked: Arrays = {}
     for file, part in rows.groupby("_arrays"):
         found = arrays.read(Path(file), part["_row"].to_numpy(int), top)
         for path, array in found.items():

@@ -9,6 +9,8 @@ import pandas as pd
 from jaxsweep.errors import StoreError
 from jaxsweep.store import arrays, files
 from jaxsweep.store.sweeps import FORMAT
+from jaxsweep.values.digests import digest
+from jaxsweep.values.paths import Arrays
 
 _ROWS = "data/runs.parquet"
 # Parameters, and any other result that is larger than this over all runs, stay in the store alone, if there is one.
@@ -29,7 +31,7 @@ def to_files(rows: pd.DataFrame, about: dict[str, Any], in_store: bool) -> dict[
             sizes[name] = sizes.get(name, 0) + size * len(part)
     names = [name for name, size in sizes.items() if not in_store or (size <= _MAX_BYTES and name != "params")]
 
-    alike: dict[Any, list[tuple[pd.Index, arrays.Arrays]]] = {}
+    alike: dict[Any, list[tuple[pd.Index, Arrays]]] = {}
     for file, part in sources.items():
         picked = part["_row"].to_numpy(int)
         if found := {path: a for name in names for path, a in arrays.read(file, picked, name).items()}:
@@ -38,9 +40,9 @@ def to_files(rows: pd.DataFrame, about: dict[str, Any], in_store: bool) -> dict[
     contents = {}
     rows = rows.assign(_arrays="", _row=0)
     for parts in alike.values():
-        content = arrays.to_bytes({path: np.concatenate([found[path] for _, found in parts]) for path in parts[0][1]})
+        content = b"".join(arrays.encoded([found for _, found in parts]))
         index = np.concatenate([index for index, _ in parts])
-        name = f"{files.digest(content)}.safetensors"
+        name = f"{digest(content)}.safetensors"
         rows.loc[index, "_arrays"], rows.loc[index, "_row"] = name, np.arange(len(index))
         contents[f"data/{name}"] = content
     return contents | {_ROWS: files.to_parquet(rows, about | {"format": FORMAT})}

@@ -10,9 +10,10 @@ import pandas as pd
 
 from jaxsweep.errors import StoreError
 from jaxsweep.store import files
-from jaxsweep.store.runs import ProgramFolder
+from jaxsweep.store.runs import Folders
 from jaxsweep.store.versions import Evidence, Ledger, Version
 from jaxsweep.values import blocks, labels, rounding
+from jaxsweep.values.digests import digest
 
 FORMAT = 1
 MARKER = "jaxsweep-store.json"
@@ -38,7 +39,7 @@ def open_store(path: str | Path, create: bool = False) -> Path:
 def record(store: Path, name: str, plan: pd.DataFrame, about: dict[str, Any]) -> None:
     """Writes a manifest: the runs that a call asks for, whether or not they are finished."""
     content, evidence, ledger = files.to_parquet(plan, about), Evidence.read(about), Ledger(store, name)
-    ending = f"-{files.digest(content)}.parquet"
+    ending = f"-{digest(content)}.parquet"
 
     def written_before(manifests: list[str]) -> str | None:
         same = (manifest for manifest in manifests if manifest.endswith(ending))
@@ -53,7 +54,7 @@ def record(store: Path, name: str, plan: pd.DataFrame, about: dict[str, Any]) ->
             for damaged in [each for each in version.manifests if each.endswith(ending)]:
                 version.manifests.remove(damaged)
                 (ledger.folder / damaged).unlink(missing_ok=True)
-            manifest = files.write_checked(ledger.folder, content, ".parquet", f"{now}-").name
+            manifest = files.write_checked(ledger.folder, [content], ".parquet", f"{now}-").name
         version.add(manifest, evidence, now)
 
 
@@ -92,22 +93,17 @@ def combine(plans: Sequence[pd.DataFrame], fields: Sequence[str]) -> pd.DataFram
     return rows.iloc[winners].reset_index(drop=True).assign(**memberships)
 
 
-def join(store: Path, plan: pd.DataFrame) -> pd.DataFrame:
+def join(folders: Folders, plan: pd.DataFrame, thorough: bool = False) -> pd.DataFrame:
     """The plan beside its stored results. A run that is neither stored nor failed has no `status`."""
     parts = []
     for program, rows in plan.reset_index(drop=True).groupby("_program", sort=False):
         if program:
-            rows = pd.concat([rows, ProgramFolder(store, Path(program).name).read(rows["run"])], axis=1)
+            rows = pd.concat([rows, folders[program].read(rows["run"], thorough)], axis=1)
         parts.append(rows)
     joined = pd.concat(parts).sort_index()
-    for column, missing in {
-        "status": None,
-        "_arrays": "",
-        "_row": 0,
-        "_seconds": 0.0,
-        "_provenance": "{}",
-    }.items():
-        values = joined[column] if column in joined else pd.Series(missing, joined.index, dtype=object)
-        joined[column] = values if missing is None else values.fillna(missing)
+    if "status" not in joined:
+        joined["status"] = pd.Series(None, joined.index, dtype=object)
+    for column, missing in {"_arrays": "", "_row": 0, "_seconds": 0.0, "_provenance": "{}"}.items():
+        joined[column] = joined[column].fillna(missing) if column in joined else missing
     joined.loc[joined["status"].isna() & (joined["exception"] != ""), "status"] = "failed"
     return joined

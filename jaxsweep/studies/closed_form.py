@@ -7,11 +7,13 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
+from jaxsweep import unstable
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(unstable.is_tracer(leaf) for leaf in jax.tree.leaves(tree))
 
 
 def closed_form(function: F) -> F:

@@ -5,9 +5,12 @@
 
 import json
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Names = frozenset[str]
 
@@ -22,7 +25,7 @@ def columns(sets: Sequence[Names], codes: np.ndarray) -> dict[str, np.ndarray]:
     return found
 
 
-def read(rows: pd.DataFrame) -> tuple[list[Names], np.ndarray]:
+def read(rows: "pd.DataFrame") -> tuple[list[Names], np.ndarray]:
     """The inverse of `columns`."""
     texts = rows.reindex(columns=["block", "_blocks"]).astype(object).fillna("")
     codes = texts.groupby(["block", "_blocks"], sort=False).ngroup().to_numpy()
@@ -30,7 +33,7 @@ def read(rows: pd.DataFrame) -> tuple[list[Names], np.ndarray]:
     return [frozenset(json.loads(listed) if listed else shown.split("+")) - {""} for shown, listed in distinct], codes
 
 
-def within(rows: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+def within(rows: "pd.DataFrame", names: Sequence[str]) -> np.ndarray:
     """Which rows are in any of the named blocks."""
     sets, codes = read(rows)
     return np.array([not own.isdisjoint(names) for own in sets], bool)[codes]
@@ -40,8 +43,8 @@ def united(sets: Sequence[Names], codes: np.ndarray, run: np.ndarray) -> tuple[l
     """The blocks of runs 0, 1, …, where row `i` puts the run `run[i]` into the blocks `sets[codes[i]]`."""
     found: list[Names] = [frozenset()]
     of_run = np.zeros(run.max(initial=-1) + 1, int)
-    for code, rows in pd.Series(run).groupby(codes):
-        members = rows.to_numpy()
+    by_code = np.split(run[np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1])
+    for code, members in enumerate(by_code):
         earlier, index = np.unique(of_run[members], return_inverse=True)
         of_run[members] = len(found) + index
         found += [found[each] | sets[code] for each in earlier]

@@ -80,9 +80,9 @@ def test_optuna_goes_on_past_a_failing_group():
 def test_halving_fails_a_run_whose_state_was_lost_between_rungs(monkeypatch):
     read = ProgramFolder.read
 
-    def losing_one(folder, runs):
+    def losing_one(folder, runs, *rest):
         survivors = len(runs) == 2 and folder.path.name.endswith("-15")
-        return read(folder, runs.where(runs != runs.iloc[0], "lost") if survivors else runs)
+        return read(folder, runs.where(runs != runs.iloc[0], "0" * 32) if survivors else runs, *rest)
 
     monkeypatch.setattr(ProgramFolder, "read", losing_one)
     results = jaxsweep.sweep(

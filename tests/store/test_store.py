@@ -1,13 +1,15 @@
+import json
 import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from helpers import command, finish, line, python, start
 
 import jaxsweep
-from jaxsweep.store import arrays
+from jaxsweep.store import arrays, files
 
 
 def sweep(slopes, store="store", name="line"):
@@ -116,5 +118,39 @@ def test_a_name_cannot_leave_the_store():
 
 def test_a_transposed_array_is_stored_unscrambled():
     array = np.arange(6.0).reshape(2, 3).T
-    Path("file").write_bytes(arrays.to_bytes({("a",): array}))
+    Path("file").write_bytes(b"".join(arrays.encoded([{("a",): array}])))
     np.testing.assert_array_equal(arrays.read(Path("file"))["a",], array)
+
+
+def test_the_safetensors_library_reads_what_is_written_in_parts():
+    whole = {
+        ("flags",): np.arange(9) % 2 == 0,
+        ("w", 0): np.arange(18.0).reshape(9, 2),
+        ("n",): np.arange(9, dtype="u2"),
+    }
+    content = b"".join(
+        arrays.encoded([{path: a[rows] for path, a in whole.items()} for rows in (slice(4), slice(4, 9))])
+    )
+    np.testing.assert_equal(safetensors.numpy.load(content), {json.dumps(path): a for path, a in whole.items()})
+
+
+@pytest.fixture
+def many_calls():
+    for slope in range(12):
+        sweep([slope])
+
+
+def test_a_call_opens_only_the_files_that_it_needs(many_calls, monkeypatch):
+    hashed, digest, read = [], files.file_digest, files.read_frame
+    monkeypatch.setattr(files, "file_digest", lambda path: hashed.append(path) or digest(path))
+    monkeypatch.setattr(files, "read_frame", lambda path, *rest: opened.add(path) or read(path, *rest))
+    opened = set()
+    assert sweep([3, 100]).computed == 1
+    assert sorted(path.suffix for path in hashed) == [".parquet", ".safetensors"] and len(opened) <= 5
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-20], lambda b: b[:-100] + bytes(100), lambda b: b""])
+def test_a_damaged_index_loses_nothing(many_calls, damage):
+    (path,) = Path("store").glob("runs/*/index.npy")
+    path.write_bytes(damage(path.read_bytes()))
+    assert jaxsweep.load("store").counts() == sweep(list(range(12))).counts() == {"ok": 12}

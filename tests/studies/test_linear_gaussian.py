@@ -8,7 +8,7 @@ from helpers import command
 from scipy import linalg
 
 import jaxsweep
-from jaxsweep.engine.grid import expand
+from jaxsweep.describe.grid import expand
 from jaxsweep.studies.linear_gaussian import LinearGaussian, Model, Training
 from jaxsweep.studies.linear_gaussian.task import causal_fidelity, simulate
 from jaxsweep.studies.linear_theory import Triangular

@@ -11,7 +11,7 @@ from helpers import command
 from scipy import linalg, stats
 
 import jaxsweep
-from jaxsweep.engine.grid import expand
+from jaxsweep.describe.grid import expand
 from jaxsweep.studies import world_models as wm
 from jaxsweep.studies.world_models import losses, metrics, planning, theorems
 from jaxsweep.studies.world_models.maps import MAPS

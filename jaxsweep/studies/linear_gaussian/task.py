@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 import jaxsweep
-from jaxsweep import nn
+from jaxsweep import nn, platforms
 from jaxsweep.errors import require
 from jaxsweep.nn import State
 from jaxsweep.studies import checks
@@ -20,6 +20,7 @@ Trajectories = Float[Array, "n time trajectories"]
 COLLAPSED_BELOW = 0.01
 # The fused form unrolls over the inputs, so it suits only a few of them.
 _FUSED_INPUTS = 8
+_BYTES_PER_UNIT = 16  # Of the cache, for one unit at one point: four arrays of floats are in use at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +41,10 @@ class Model:
         points = x.reshape(len(x), -1)
         if self.depth == 2 and len(x) <= _FUSED_INPUTS:
             return nn.shallow_relu(params, points).reshape(x.shape[1:])
-        tile = 2**15 // self.width if jax.default_backend() == "cpu" else points.shape[1]
-        return nn.tiled_map(lambda rows: self.network.apply(params, rows), points.T, max(128, tile)).reshape(
-            x.shape[1:]
-        )
+        cache = platforms.current().cache_bytes
+        tile = max(128, cache // (_BYTES_PER_UNIT * self.width)) if cache else points.shape[1]
+        codes = nn.tiled_map(lambda rows: self.network.apply(params, rows), points.T, tile)
+        return codes.reshape(x.shape[1:])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 import jaxsweep
-from jaxsweep import nn
+from jaxsweep import nn, platforms
 from jaxsweep.errors import require
 from jaxsweep.nn import State
 from jaxsweep.studies import checks
@@ -59,8 +59,8 @@ class Training:
 
     @property
     def products(self) -> Any:
-        on_accelerator = self.precision == "auto" and jax.default_backend() != "cpu"
-        return jnp.bfloat16 if self.precision == "bfloat16" or on_accelerator else None
+        name = platforms.current().fast_products if self.precision == "auto" else self.precision
+        return jnp.bfloat16 if name == "bfloat16" else None
 
     @property
     def optimizer(self) -> optax.GradientTransformation:

@@ -1,0 +1,1 @@
+"""From a group of runs to its program, its identity and its executables. It knows nothing of the store."""

@@ -1,0 +1,91 @@
+"""Which outputs of a traced program something can reach: its inputs, or a NaN that it writes on purpose."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsweep import unstable
+from jaxsweep.compile import jaxprs
+
+Marks = list[bool]
+
+_MOVES = {
+    *("broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice", "dynamic_update_slice"),
+    *("gather", "max", "min", "neg", "pad", "reshape", "rev", "scatter", "select_n", "slice", "sort", "split"),
+    *("squeeze", "stack", "stop_gradient", "tile", "transpose", "unstack"),
+}
+_MIXES = ("reduce_", "dot_general", "conv_general_dilated", "fft")
+
+
+@dataclasses.dataclass(frozen=True)
+class Flow:
+    """Attributes:
+    marks: Whether a constant is marked.
+    passes: Whether an equation's outputs are marked, given whether any of its inputs is.
+    control: Whether a marked condition marks the results of the branch or loop that it steers.
+    """
+
+    marks: Callable[[Any], bool]
+    passes: Callable[[Any, bool], bool]
+    control: bool = False
+
+    def outputs(self, closed: Any, inputs: Sequence[bool], constants: Sequence[bool] | None = None) -> Marks:
+        jaxpr = jaxprs.opened(closed)
+        if constants is None:
+            constants = [self.marks(value) for value in getattr(closed, "consts", ())]
+        marked = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
+
+        def read(var: Any) -> bool:
+            return self.marks(var.val) if isinstance(var, unstable.Literal) else marked[var]
+
+        for eqn in jaxpr.eqns:
+            marked.update(zip(eqn.outvars, self._through(eqn, list(map(read, eqn.invars))), strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    def repeated(
+        self, body: Any, before: Marks, carry: Marks, after: Marks, constants: Sequence[bool] | None = None
+    ) -> Marks:
+        """The outputs of a loop's body after any number of turns. Its first outputs are its next `carry`."""
+        while True:
+            outputs = self.outputs(body, [*before, *carry, *after], constants)
+            grown = [old or new for old, new in zip(carry, outputs, strict=False)]
+            if grown == carry:
+                return [*carry, *outputs[len(carry) :]]
+            carry = grown
+
+    def _through(self, eqn: Any, inputs: Marks) -> Marks:
+        if (called := jaxprs.called(eqn)) is not None:
+            return self.outputs(called, inputs)
+        if eqn.primitive is jax.lax.scan_p:
+            return self.repeated(eqn.params["jaxpr"], *jaxprs.scan_parts(eqn, inputs))
+        if eqn.primitive is jax.lax.cond_p:
+            branches = [self.outputs(branch, inputs[1:]) for branch in eqn.params["branches"]]
+            return [any(marks) or (self.control and inputs[0]) for marks in zip(*branches, strict=True)]
+        if eqn.primitive is jax.lax.while_p:
+            tested, used, carry = jaxprs.while_parts(eqn, inputs)
+            carry = self.repeated(eqn.params["body_jaxpr"], used, carry, [])
+            steered = self.control and self.outputs(eqn.params["cond_jaxpr"], [*tested, *carry])[0]
+            return [mark or steered for mark in carry]
+        return [self.passes(eqn, any(inputs))] * len(eqn.outvars)
+
+
+def _holds(test: Callable[[np.ndarray], Any]) -> Callable[[Any], bool]:
+    def marks(value: Any) -> bool:
+        if unstable.is_tracer(value) or not jax.dtypes.issubdtype(jax.typeof(value).dtype, np.inexact):
+            return False
+        return bool(test(np.asarray(value)).any())
+
+    return marks
+
+
+DEPENDENCE = Flow(lambda value: False, lambda eqn, marked: marked or jaxprs.is_opaque(eqn), control=True)
+"""What marked inputs, or a call out of JAX, can change."""
+
+PADDING = Flow(_holds(np.isnan), lambda eqn, marked: marked and not eqn.primitive.name.startswith(_MIXES))
+"""Where a NaN that is written as a constant can end up. One that a sum or a product has spread is no padding."""
+
+BOUNDS = Flow(_holds(np.isinf), lambda eqn, marked: marked and eqn.primitive.name in _MOVES)
+"""Where an infinity that is written as a constant can end up unchanged, as a mask or a best value so far does."""

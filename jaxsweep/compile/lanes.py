@@ -1,0 +1,112 @@
+"""Keeping the runs in a `vmap`, its lanes, from affecting each other.
+
+Under `vmap`, a lane also executes the branches that it did not take, and the turns of a loop that it has left. A
+loop in there may never end, and a callback may raise. Some random generators draw all lanes from the first one's
+key, and a `custom_vmap` rule is other code than the run's own. `independent` ends all of these.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxsweep import unstable
+from jaxsweep.compile import jaxprs
+
+_DRAWS = {"random_bits", "random_fold_in", "random_gamma", "random_seed", "random_split"}
+_STEERING = (jax.lax.cond_p, jax.lax.while_p)
+Active = jax.Array | None  # Whether this lane really gets here, or None where all do.
+
+
+def batches_wrongly(eqn: Any) -> bool:
+    """Whether `vmap` would not give each lane what this equation gives alone."""
+    name = eqn.primitive.name
+    if name in _DRAWS:
+        types = {str(var.aval.dtype) for var in (*eqn.invars, *eqn.outvars)}
+        return any(text.startswith("key<") and text != "key<fry>" for text in types)
+    if name in ("pure_callback", "ffi_call", "buffer_callback"):
+        return eqn.params.get("vmap_method") is None
+    return name in ("rng_bit_generator", "custom_vmap_call", "io_callback")
+
+
+def _must_be_reached(eqn: Any) -> bool:
+    return eqn.primitive is jax.lax.while_p or jaxprs.calls_out(eqn)
+
+
+def _needs_care(eqn: Any, steered: bool) -> bool:
+    if batches_wrongly(eqn) or (steered and _must_be_reached(eqn)):
+        return True
+    steered = steered or eqn.primitive in _STEERING
+    return any(_needs_care(each, steered) for inner in jaxprs.inner(eqn) for each in inner.eqns)
+
+
+def independent(closed: Any) -> Callable[..., list[Any]]:
+    """A traced program as a function of flat arguments that is safe to `vmap`."""
+    return lambda *arguments: _evaluate(closed, None, *arguments)
+
+
+def _evaluate(closed: Any, active: Active, *arguments: Any) -> list[Any]:
+    return jaxprs.evaluate(closed, arguments, functools.partial(_apply, active))
+
+
+def _both(active: Active, condition: jax.Array) -> jax.Array:
+    return condition if active is None else active & condition
+
+
+def _apply(active: Active, eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
+    if not _needs_care(eqn, steered=active is not None):
+        return unstable.bind(eqn, values)
+    if (called := jaxprs.called(eqn)) is not None:
+        return _evaluate(called, active, *values)
+    if eqn.primitive is jax.lax.cond_p and not eqn.params.get("branches_platforms"):
+        index, *operands = values
+        branches = [
+            functools.partial(_evaluate, branch, _both(active, index == number))
+            for number, branch in enumerate(eqn.params["branches"])
+        ]
+        return jax.lax.switch(index, branches, *operands)
+    if eqn.primitive is jax.lax.while_p:
+        return _while(active, eqn, values)
+    if eqn.primitive is jax.lax.scan_p:
+        return _scan(active, eqn, values)
+    return _lane_by_lane(active, eqn, values)
+
+
+def _while(active: Active, eqn: Any, values: Sequence[Any]) -> list[Any]:
+    tested, used, first = jaxprs.while_parts(eqn, values)
+
+    def goes_on(active: Active, carry: list[Any]) -> jax.Array:
+        return _both(active, _evaluate(eqn.params["cond_jaxpr"], active, *tested, *carry)[0])
+
+    def turn(state: tuple[jax.Array, list[Any]]) -> tuple[jax.Array, list[Any]]:
+        going, carry = state
+        carry = _evaluate(eqn.params["body_jaxpr"], going, *used, *carry)
+        return goes_on(going, carry), carry
+
+    return jax.lax.while_loop(lambda state: state[0], turn, (goes_on(active, first), first))[1]
+
+
+def _scan(active: Active, eqn: Any, values: Sequence[Any]) -> list[Any]:
+    used, first, scanned = jaxprs.scan_parts(eqn, values)
+
+    def turn(carry: list[Any], sliced: list[Any]) -> tuple[list[Any], list[Any]]:
+        outputs = _evaluate(eqn.params["jaxpr"], active, *used, *carry, *sliced)
+        return outputs[: len(first)], outputs[len(first) :]
+
+    options = {name: eqn.params[name] for name in ("length", "reverse")}
+    last, stacked = jax.lax.scan(turn, first, scanned, **options)
+    return [*last, *stacked]
+
+
+def _lane_by_lane(active: Active, eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
+    def skipped() -> list[Any]:
+        return [jnp.zeros(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
+
+    @jax.custom_batching.sequential_vmap
+    def alone(active: Active, values: Sequence[Any]) -> Sequence[Any]:
+        compute = functools.partial(unstable.bind, eqn, values)
+        return compute() if active is None else jax.lax.cond(active, compute, skipped)
+
+    return alone(active, values)

@@ -1,0 +1,100 @@
+"""What a run returns, sorted into columns and stored arrays."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsweep.compile.health import Health, Watched
+from jaxsweep.describe.schema import RESERVED, Schema
+from jaxsweep.describe.settings import Settings
+from jaxsweep.errors import require
+from jaxsweep.values.paths import Arrays, TreePath
+
+
+def _paths(tree: Any) -> dict[TreePath, Any]:
+    def name(entry: Any) -> str | int:
+        key = next(getattr(entry, kind) for kind in ("key", "idx", "name") if hasattr(entry, kind))
+        return key if isinstance(key, int) else str(key)
+
+    return {tuple(map(name, path)): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _dotted(path: TreePath) -> str:
+    return ".".join(map(str, path))
+
+
+def _sort(returned: Mapping[str, Any], batch_axes: int) -> tuple[dict[str, Any], Arrays]:
+    """Scalars are columns and the rest is stored. A tree of scalars alone is both."""
+    leaves = _paths(returned)
+    with_arrays = {path[0] for path, leaf in leaves.items() if leaf.ndim > batch_axes or leaf.dtype.kind == "c"}
+    columns = {_dotted(path): leaf for path, leaf in leaves.items() if path[0] not in with_arrays}
+    return columns, {path: leaf for path, leaf in leaves.items() if len(path) > 1 or path[0] in with_arrays}
+
+
+def _check_names(schema: Schema, returned: Mapping[str, Any]) -> None:
+    columns, stored = _sort(returned, batch_axes=0)
+    dotted = set(map(_dotted, _paths(returned)))
+    require(
+        len(dotted) == len(jax.tree.leaves(returned)),
+        f"Two results of {schema.name} have the same dotted name, as 'a.b' and 'b' under 'a' do. Rename one.",
+    )
+    for name in {*columns, *map(str, returned)}:
+        require(
+            not (name in columns and (name in schema.fields or name in RESERVED)) and not name.startswith("_"),
+            f"{schema.name} returns '{name}', a name that the table already uses. Rename that result.",
+        )
+    curves = {path[1:]: leaf.shape for path, leaf in stored.items() if path[0] == "curves" and leaf.ndim == 1}
+    require(
+        ("step",) not in curves or len(set(curves.values())) == 1,
+        f"{schema.name} returns curves with a `step`, so each needs one value for each step.",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Attributes:
+    metrics: The columns that a run returns.
+    required: Those that must be finite.
+    watched: The other results that may show it to have diverged.
+    """
+
+    metrics: list[str]
+    required: list[str]
+    watched: list[Watched]
+
+    @classmethod
+    def of(cls, schema: Schema, settings: Settings, returned: Mapping[str, Any], health: Health) -> "Layout":
+        _check_names(schema, returned)
+        metrics, required, watched = list(_sort(returned, batch_axes=0)[0]), [], []
+        reach = zip(_paths(returned).items(), health.padding.results, health.bounds.results, strict=True)
+        for (path, leaf), padded, bounded in reach:
+            name = _dotted(path)
+            listed = settings.is_optional(name) or settings.is_optional(name.removeprefix("curves."))
+            if jax.dtypes.issubdtype(leaf.dtype, np.inexact) and not listed:
+                if name in metrics:
+                    required.append(name)
+                else:
+                    watched.append(Watched(path, padded, bounded))
+        return cls(metrics, required, watched)
+
+    def tabulate(
+        self, runs: int, finished: tuple[dict, dict], pruned_step: int | None
+    ) -> tuple[dict[str, np.ndarray], np.ndarray, Arrays]:
+        """From the stacked outputs of `finish`: the runs' columns, whether each diverged, and their arrays."""
+        returned, own = finished
+        metrics, arrays = _sort(returned, batch_axes=1)
+        for name, column in metrics.items():
+            if jax.dtypes.issubdtype(column.dtype, np.floating):
+                metrics[name] = column.astype(np.float64)
+        diverged = own.get("diverged_step", np.zeros(runs)) > 0
+        for name in self.required:
+            diverged |= ~np.isfinite(metrics[name])
+        for watched in self.watched:
+            diverged |= watched.diverged(arrays[watched.path])
+        steps = {name: np.where(step > 0, step.clip(max=pruned_step or None), np.nan) for name, step in own.items()}
+        if pruned_step:
+            steps["pruned_step"] = np.where(diverged, np.nan, pruned_step)
+        return metrics | steps, diverged, arrays

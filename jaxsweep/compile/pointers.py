@@ -1,0 +1,33 @@
+"""Pointing out a seed or a swept field that makes no difference to a sweep."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxsweep.compile.program import Program
+from jaxsweep.describe.grid import Runs
+from jaxsweep.describe.groups import Group
+
+
+def idle_axes(runs: Runs, traced: Sequence[tuple[Group, Program]]) -> Iterator[str]:
+    """A message for each."""
+    task = runs.schema.name
+    if traced and len(np.unique(runs.seeds)) > 1 and not any(run.reads.seed for _, run in traced):
+        yield f"{task} never uses its key, so all its seeds give the same result."
+    for name, levels in runs.levels.items():
+        if len(levels) > 1 and _never_read(name, traced):
+            yield f"{task} never reads {name}, so all its values give the same result."
+
+
+def _never_read(name: str, traced: Sequence[tuple[Group, Program]]) -> bool:
+    """A batched field is read if a program uses it, and a static one if a program changes with it."""
+    batched = [run.reads.values[name] for _, run in traced if name in run.reads.values]
+    if batched:
+        return len(batched) == len(traced) and not any(batched)
+    programs = collections.defaultdict(list)
+    for group, run in traced:
+        others = tuple(value for field, value in group.static.items() if field != name)
+        programs[others].append(run.name)
+    compared = [found for found in programs.values() if len(found) > 1]
+    return bool(compared) and all(len(set(found)) == 1 for found in compared)

@@ -1,0 +1,126 @@
+"""One run as three pure stages of flat arrays: start, advance and finish. They replay its recording."""
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsweep.compile import curves, flow, jaxprs
+from jaxsweep.compile.health import Health
+from jaxsweep.compile.recording import Recording
+from jaxsweep.compile.states import is_key, typed, untyped
+from jaxsweep.describe.groups import Inputs
+from jaxsweep.describe.settings import Settings
+from jaxsweep.describe.task import streams
+from jaxsweep.errors import require
+
+# Up to this many numbers, a state is checked at every step. A larger one is checked through its metrics,
+# and itself only at the end.
+SMALL_STATE = 4096
+Leaves = list[jax.Array]
+
+
+class Best(NamedTuple):
+    score: jax.Array
+    step: jax.Array
+    state: Leaves
+
+
+class Carry(NamedTuple):
+    state: Leaves
+    curves: dict[str, curves.Curve]
+    diverged_step: jax.Array
+    best: Best | None
+
+
+class Whole:
+    """A run without steps, which `finish` computes alone."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict]:
+        leaves = jaxprs.evaluate(self._recording.setup, jax.tree.leaves((inputs, shared)))
+        return jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves)), {}
+
+
+class Stepped:
+    """A run's `own` arrays are made once, and differ between runs. Shared data is never copied for each run."""
+
+    def __init__(self, recording: Recording, settings: Settings, health: Health, inputs: int) -> None:
+        assert recording.step and recording.evaluate
+        self._recording, self._settings, self._health = recording, settings, health
+        self._step, self._evaluate, self._curves = recording.step, recording.evaluate, curves.Recorder(settings.steps)
+        setup, size = recording.setup, recording.state_size
+        arguments, handed = setup.jaxpr.invars, setup.jaxpr.outvars[size:]
+        varies = flow.DEPENDENCE.outputs(setup, [place < inputs for place in range(len(arguments))])[size:]
+        self._own = [place for place, var in enumerate(handed) if varies[place] and var not in arguments]
+        self._state, self._handed = setup.out_avals[:size], setup.out_avals[size:]
+        self._carry: Any = None  # The structure of a carry, once `start` has been traced.
+
+    def start(self, inputs: Inputs, shared: Any) -> tuple[Leaves, Leaves]:
+        """The run's own arrays, and its first carry."""
+        recording, settings = self._recording, self._settings
+        outputs = jaxprs.evaluate(recording.setup, jax.tree.leaves((inputs, shared)))
+        state, handed = list(map(untyped, outputs[: recording.state_size])), outputs[recording.state_size :]
+        sparse = zip(recording.metrics, self._health.padding.metrics, strict=True)
+        empty = {name: self._curves.empty(padded or settings.is_optional(name)) for name, padded in sparse}
+        best = Best(jnp.full((), jnp.inf, float), jnp.int32(0), state) if settings.keep_best else None
+        carry, self._carry = jax.tree.flatten(Carry(state, empty, jnp.int32(0), best))
+        return [self._health.allowances(state), *(untyped(handed[place]) for place in self._own)], carry
+
+    def _read(self, inputs: Inputs, shared: Any, own: Leaves) -> list[Any]:
+        """What `setup` hands on: the run's own arrays, and the rest made again from its inputs and shared data."""
+        recording = self._recording
+        others = [place for place in range(len(self._handed)) if place not in self._own]
+        wanted = [recording.state_size + place for place in others]
+        remade = jaxprs.evaluate(recording.setup, jax.tree.leaves((inputs, shared)), outputs=wanted)
+        kept = {place: typed(raw, self._handed[place]) for place, raw in zip(self._own, own[1:], strict=True)}
+        found = kept | dict(zip(others, remade, strict=True))
+        return [found[place] for place in range(len(found))]
+
+    def _typed(self, state: Sequence[jax.Array]) -> Leaves:
+        return [typed(raw, like) for raw, like in zip(state, self._state, strict=True)]
+
+    def advance(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves, span: jax.Array) -> Leaves:
+        """Takes steps `span[0]` to `span[1]`. The span is an argument, so one program serves any length."""
+        recording, settings, health = self._recording, self._settings, self._health
+        handed, key, allowances = self._read(inputs, shared, own), streams(inputs.seed)[2], own[0]
+        watched = [place for place, name in enumerate(recording.metrics) if not settings.is_optional(name)]
+        numbers = sum(math.prod(leaf.shape) for leaf in self._state if not is_key(leaf))
+
+        def step(index: jax.Array, carry: Carry) -> Carry:
+            outputs = self._step(handed, jax.random.fold_in(key, index), self._typed(carry.state))
+            state, values = list(map(untyped, outputs[: recording.state_size])), outputs[recording.state_size :]
+            metrics, taken = dict(zip(recording.metrics, values, strict=True)), index + 1
+            healthy = health.of_state(state, allowances) if numbers <= SMALL_STATE or not watched else jnp.bool(True)
+            for place in watched:
+                healthy &= health.of_metric(place, values[place], allowances)
+            diverged_step = jnp.where((carry.diverged_step == 0) & ~healthy, taken, carry.diverged_step)
+            added = {name: self._curves.added(curve, index, metrics[name]) for name, curve in carry.curves.items()}
+            best = carry.best
+            if best is not None and settings.keep_best:
+                score = -metrics[settings.keep_best] if settings.maximize else metrics[settings.keep_best]
+                better = (score < best.score) & (diverged_step == 0)
+                best = jax.tree.map(lambda new, old: jnp.where(better, new, old), Best(score, taken, state), best)
+            return Carry(state, added, diverged_step, best)
+
+        return jax.tree.leaves(jax.lax.fori_loop(span[0], span[1], step, jax.tree.unflatten(self._carry, carry)))
+
+    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict]:
+        """The task's results, and the engine's own columns."""
+        last: Carry = jax.tree.unflatten(self._carry, carry)
+        unseen = (last.diverged_step == 0) & ~self._health.of_state(last.state, own[0])
+        state, columns = last.state, {"diverged_step": jnp.where(unseen, self._settings.steps, last.diverged_step)}
+        if last.best is not None:
+            state, columns["best_step"] = last.best.state, last.best.step
+        leaves = self._evaluate(self._read(inputs, shared, own), streams(inputs.seed)[3], self._typed(state))
+        results = jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves))
+        results = collections.OrderedDict(results)
+        if last.curves:
+            require("curves" not in results, "`evaluate` cannot return 'curves': the metrics of `step` go there.")
+            results["curves"] = self._curves.finished(last.curves)
+        return results, columns

@@ -1,0 +1,130 @@
+"""Runs that can share one compiled program."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Collection, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsweep.describe.grid import Runs, distinct
+from jaxsweep.values import labels, rounding
+
+
+class Inputs(NamedTuple):
+    """What tells one run of a program from another."""
+
+    seed: Any
+    values: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Runs in the order of their identities, so that the order of a grid never changes its chunks.
+
+    Attributes:
+        signature: Equal for groups that are the same in this process.
+        static: The label of each field that is compiled into its program.
+        identities: For each run, 32 hexadecimal digits as bytes.
+    """
+
+    signature: Hashable
+    static: dict[str, str]
+    example: dict[str, Any]
+    title: str
+    rows: np.ndarray
+    identities: np.ndarray
+    inputs: Inputs
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def description(self) -> str:
+        """Its static values and batched shapes, as text that is the same in any process."""
+        return json.dumps([self.static, {name: _form(column[0]) for name, column in self.inputs.values.items()}])
+
+    def shapes(self) -> Inputs:
+        """One run's inputs as `jax.jit` would see them: a float takes on the type of the array that it meets."""
+
+        def shape(column: np.ndarray) -> jax.ShapeDtypeStruct:
+            weak = column.ndim == 1 and column.dtype == np.float64
+            return jax.ShapeDtypeStruct(column.shape[1:], jax.dtypes.canonicalize_dtype(column.dtype), weak_type=weak)
+
+        return jax.tree.map(shape, self.inputs)
+
+    def take(self, index: np.ndarray | slice) -> "Group":
+        inputs = Inputs(self.inputs.seed[index], {name: v[index] for name, v in self.inputs.values.items()})
+        return dataclasses.replace(self, rows=self.rows[index], identities=self.identities[index], inputs=inputs)
+
+
+def _form(value: Any) -> tuple[Any, ...]:
+    """The shape of a traced value, and its type unless that is the usual one."""
+    if not isinstance(value, np.ndarray):
+        return ()
+    return value.shape if value.dtype == np.float64 or not value.ndim else (*value.shape, str(value.dtype))
+
+
+def group(runs: Runs, unbatched: Collection[str] = ()) -> list[Group]:
+    """Splits runs by their static values, those of the `unbatched` fields too, and by the shapes of the rest."""
+    fields = runs.schema.fields
+    traced = {
+        name: [None] * len(levels) if name in unbatched else [fields[name].traced(level) for level in levels]
+        for name, levels in runs.levels.items()
+    }
+    signatures: dict[str, list[Hashable]] = {}
+    kinds = []
+    for name, levels in runs.levels.items():
+        signatures[name] = [
+            labels.key_of(level) if value is None else _form(value)
+            for level, value in zip(levels, traced[name], strict=True)
+        ]
+        numbers = {signature: number for number, signature in enumerate(dict.fromkeys(signatures[name]))}
+        kinds.append(np.array([numbers[signature] for signature in signatures[name]])[runs.codes[name]])
+    splitting = [name for name, kind in zip(fields, kinds, strict=True) if kind.any()]
+    first, member_of = distinct(kinds, len(runs))
+    members = np.split(np.argsort(member_of, kind="stable"), np.cumsum(np.bincount(member_of))[:-1])
+    names = {name: runs.labels(name) for name in fields if any(value is None for value in traced[name])}
+
+    groups = []
+    for row, rows in zip(first, members, strict=True):
+        values, static = {}, {}
+        for name in sorted(fields):
+            code = runs.codes[name][row]
+            if traced[name][code] is None:
+                # As text, so that the other values of a mixed axis have no say in this run's identity.
+                static[name] = labels.text(names[name][code])
+            else:
+                used, index = np.unique(runs.codes[name][rows], return_inverse=True)
+                values[name] = np.array([traced[name][level] for level in used.tolist()])[index]
+        inputs = Inputs(runs.seeds[rows], values)
+        identities = _identities(static, inputs)
+        signature = tuple(signatures[name][runs.codes[name][row]] for name in fields)
+        title = ", ".join(f"{name}={static[name]}" for name in splitting if name in static)
+        found = Group(signature, static, runs.values(row), title, rows, identities, inputs)
+        groups.append(found.take(_order(identities)))
+    return groups
+
+
+def _identities(static: dict[str, str], inputs: Inputs) -> np.ndarray:
+    """A digest of each run's values and seed. With its program's digest, it identifies the run."""
+    prefix = hashlib.sha256(json.dumps([static, list(inputs.values)]).encode()).digest()
+    columns = [column.reshape(len(inputs.seed), -1) for column in (inputs.seed, *inputs.values.values())]
+    numbers = np.ascontiguousarray(np.concatenate(list(map(_identifying, columns)), axis=1), "<f8")
+    rows = numbers.view(f"V{8 * numbers.shape[1]}").ravel().tolist()
+    digests = b"".join([hashlib.sha256(prefix + row).digest()[:16] for row in rows])
+    return np.frombuffer(digests.hex().encode(), "S32")
+
+
+def _identifying(column: np.ndarray) -> np.ndarray:
+    if column.dtype.kind == "c":
+        return np.concatenate([column.real, column.imag], axis=1)
+    return rounding.keys(column) if column.dtype == np.float64 and column.shape[1] == 1 else column.astype(float)
+
+
+def _order(identities: np.ndarray) -> np.ndarray:
+    """`argsort`, which is several times faster on numbers: eight digits all but sort them, and then it has no work."""
+    nearly = np.argsort(identities.view(">u8")[::4].astype(np.uint64))
+    return nearly[np.argsort(identities[nearly], kind="stable")]

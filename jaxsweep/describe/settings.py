@@ -1,0 +1,75 @@
+"""What a task says about how it is to be run. Any of it may be an attribute, a field or a property."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxsweep.describe.groups import Group, Inputs
+from jaxsweep.describe.schema import Schema
+from jaxsweep.describe.task import BATCHED, Choice, Task
+from jaxsweep.errors import is_whole, require, require_flag
+
+
+class Settings(NamedTuple):
+    """`steps` is zero for a run without a `step` method."""
+
+    steps: int
+    keep_best: str | None
+    maximize: bool
+    float64: bool
+    optional: tuple[str, ...]
+
+    @classmethod
+    def of(cls, schema: Schema, values: Mapping[str, Any]) -> "Settings":
+        steps, keep_best, maximize, float64, optional = _given(schema.build(values))
+        require(
+            steps is None or (is_whole(steps) and 0 < steps < 2**31),
+            f"{schema.name} needs `steps`, as a field or a property, from 1 to 2**31 - 1.",
+        )
+        require_flag(maximize, f"{schema.name}.maximize")
+        require_flag(float64, f"{schema.name}.float64")
+        names = (optional,) if isinstance(optional, str) else tuple(optional)
+        return cls(int(steps or 0), keep_best, bool(maximize), bool(float64), names)
+
+    def is_optional(self, name: str) -> bool:
+        """Whether a dotted name, or a tree that it is part of, is listed in `optional`."""
+        return any(name == listed or name.startswith(f"{listed}.") for listed in self.optional)
+
+
+def _given(task: Task) -> tuple[Any, ...]:
+    steps = None if type(task).step is Task.step else getattr(task, "steps", 0)
+    return steps, task.keep_best, task.maximize, task.float64, task.optional
+
+
+def batched_task(schema: Schema, static: Mapping[str, Any], values: Mapping[str, Any]) -> Task:
+    """The task with traced `values` in place of some of its `static` ones."""
+    fields = schema.fields
+    traced = {
+        name: Choice(fields[name].options, value) if fields[name].marker == BATCHED else value
+        for name, value in values.items()
+    }
+    return schema.build({**static, **traced})
+
+
+def deciding_fields(schema: Schema, group: Group) -> list[str]:
+    """The batched fields that a setting depends on, as `steps` may on a step size. They cannot share a program."""
+
+    def decides(inputs: Inputs) -> bool:
+        found = []
+
+        def read(values: dict[str, Any]) -> None:
+            task = batched_task(schema, group.example, values)
+            found.append(True)  # Unless reading the settings goes well.
+            found[0] = any(isinstance(leaf, jax.Array | Choice) for leaf in jax.tree.leaves(_given(task)))
+
+        try:
+            jax.eval_shape(read, inputs.values)
+        except Exception:  # If the task itself cannot be built, tracing it says why.
+            return any(found)
+        return found[0]
+
+    shapes = group.shapes()
+    if schema.is_function or not decides(shapes):
+        return []
+    return [name for name, shape in shapes.values.items() if decides(Inputs(shapes.seed, {name: shape}))]

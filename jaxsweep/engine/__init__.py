@@ -1,1 +1,0 @@
-"""From a grid to finished runs: fields, runs, groups, chunks and segments."""

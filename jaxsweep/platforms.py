@@ -1,0 +1,82 @@
+"""All that differs between a CPU, a GPU and a TPU. Other code reads these records, and never asks which it is on."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from jaxsweep import unstable
+
+
+@dataclasses.dataclass(frozen=True)
+class Platform:
+    """The defaults are an accelerator's. They are estimates: only those of the CPU have been measured.
+
+    Attributes:
+        scale: What an experiment's `scale=auto` stands for.
+        has_float64: Without it, runs in double precision go to the host's CPU.
+        shares_host_memory: Its devices draw on one pool, which is also the one that results are written from.
+        reserves_fraction: Its allocator keeps to `memory_fraction` by itself.
+        donates: A step overwrites the state that it is given, which halves the memory that a state takes.
+        cache_bytes: About half of a core's cache, where work should be cut to fit that.
+        busy_bytes: An operation on fewer bytes takes no less time, so narrower chunks only lose speed.
+        bytes_per_second, multiplications_per_second: Cautious rates, to guess a run's time before it is measured.
+        remapped_bytes: A call maps its buffers anew, which costs about a hundredth of a second for so many bytes.
+        rewrites_kernels: Convolutions and some products gain from `compile.kernels`.
+        lapack_can_hang: Batched linear algebra needs `compile.lapack`.
+        lanes_in_turn: Up to this many lanes, what a run does only once compiles faster without `vmap`.
+        unroll: How many turns of a short recurrence to unroll, as a loop costs a launch for each.
+        fast_products: The narrow float that its matrix units multiply fastest, if there is one.
+    """
+
+    name: str
+    scale: str = "paper"
+    has_float64: bool = True
+    shares_host_memory: bool = False
+    reserves_fraction: bool = False
+    donates: bool = True
+    cache_bytes: int | None = None
+    busy_bytes: int = 2**22
+    bytes_per_second: float = 5e11
+    multiplications_per_second: float = 5e12
+    remapped_bytes: float = float("inf")
+    rewrites_kernels: bool = False
+    lapack_can_hang: bool = False
+    lanes_in_turn: int = 0
+    unroll: int = 20
+    fast_products: str | None = "bfloat16"
+    compiler_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+CPU = Platform(
+    "cpu",
+    scale="laptop",
+    shares_host_memory=True,
+    donates=False,
+    cache_bytes=2**19,
+    busy_bytes=2**9,
+    bytes_per_second=5e9,
+    multiplications_per_second=2e10,
+    remapped_bytes=30e6,
+    rewrites_kernels=True,
+    lapack_can_hang=True,
+    lanes_in_turn=64,
+    unroll=1,
+    fast_products=None,
+)
+# By default XLA shares out its autotuning, and waits a day for hosts that are compiling something else, or nothing.
+GPU = Platform("gpu", reserves_fraction=True, compiler_options={"xla_gpu_shard_autotuning": False})
+TPU = Platform("tpu", has_float64=False)
+PLATFORMS = {platform.name: platform for platform in (CPU, GPU, TPU)}
+
+
+def named(name: str) -> Platform:
+    """One that JAX has through a plugin is taken for a plain accelerator."""
+    return PLATFORMS.get(name) or Platform(name)
+
+
+def current() -> Platform:
+    """The platform that code being traced will run on. Within a sweep, it is that of the sweep's devices."""
+    device = unstable.option("jax_default_device") or jax.default_backend()
+    return named(device if isinstance(device, str) else device.platform)

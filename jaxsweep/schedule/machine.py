@@ -1,0 +1,121 @@
+"""Which of this host's devices a sweep uses, and how much of their memory."""
+
+import contextlib
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxsweep import platforms, unstable
+from jaxsweep.errors import ConfigError, is_whole, require
+from jaxsweep.platforms import Platform
+from jaxsweep.schedule import limits
+
+Devices = int | Sequence[Any] | None
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_CACHE_BYTES = 2 * 10**9
+_DEVICE_SHARE, _HOST_SHARE = 0.8, 0.7
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    """Attributes:
+    budget: The bytes that a chunk may take: on each device, or on all together if they share the host's memory.
+    host_budget: The bytes of the host's memory that a sweep may take.
+    """
+
+    platform: Platform
+    devices: tuple[Any, ...]
+    budget: int
+    host_budget: int
+
+    @classmethod
+    def of(cls, wanted: Devices, memory: int | float | str | None, float64: bool) -> "Machine":
+        devices = _chosen(wanted, jax.local_devices())
+        if float64 and not platforms.named(devices[0].platform).has_float64:
+            devices = jax.local_devices(backend=platforms.CPU.name)
+        platform, host_budget = platforms.named(devices[0].platform), int(_HOST_SHARE * limits.free_memory())
+        budget = _free_on(devices, host_budget) if memory is None else _bytes(memory)
+        return cls(platform, tuple(devices), budget, budget if platform.shares_host_memory else host_budget)
+
+    @property
+    def hardware(self) -> str:
+        return f"{len(self.devices)} {self.devices[0].device_kind}"
+
+
+def use_every_core() -> None:
+    """Makes each core a JAX device, if JAX has not started and the user has not chosen a number.
+
+    Runs on separate CPU devices proceed independently, which is up to twice as fast as splitting
+    every small operation over threads.
+    """
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and unstable.option("jax_num_cpu_devices") < 0:
+        with contextlib.suppress(RuntimeError):  # JAX has started.
+            jax.config.update("jax_num_cpu_devices", limits.cores())
+
+
+def cache_compilations() -> None:
+    """Turns on JAX's compilation cache. It holds machine code, so it stays out of the store."""
+    if unstable.option("jax_compilation_cache_dir") is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxsweep"
+        with contextlib.suppress(OSError):  # A read-only home only makes the next start slower.
+            folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+            unstable.reopen_compilation_cache()
+
+
+def _chosen(devices: Any, available: list[Any]) -> list[Any]:
+    """All devices, the first `devices` of them, or those listed, by index or as JAX devices."""
+    if devices is None:
+        return available
+    wanted = range(devices) if is_whole(devices) else devices
+    valid = isinstance(wanted, list | tuple | range) and wanted
+    require(valid, f"devices must be a count of at least 1 or a list of devices, not {devices!r}.")
+    for device in wanted:
+        require(
+            isinstance(device, jax.Device) or device in range(len(available)),
+            f"devices={devices!r}, but JAX has {len(available)} {available[0].platform} device(s), from 0 up.",
+        )
+    return list(dict.fromkeys(available[device] if is_whole(device) else device for device in wanted))
+
+
+def _free_on(devices: Sequence[Any], otherwise: int) -> int:
+    """A share of what the fullest device has free. Some devices do not say, and running out then narrows a chunk."""
+    reports = [device.memory_stats() or {} for device in devices]
+    free = [each["bytes_limit"] - each.get("bytes_in_use", 0) for each in reports if each.get("bytes_limit")]
+    return int(_DEVICE_SHARE * min(free)) if free else otherwise
+
+
+def share_of_memory(fraction: float) -> int | None:
+    """The budget that keeps a sweep to a share of each device's memory. None if the allocator sees to that."""
+    device = jax.local_devices()[0]
+    if platforms.named(device.platform).reserves_fraction:
+        return None
+    return int(fraction * ((device.memory_stats() or {}).get("bytes_limit") or limits.total_memory()))
+
+
+def _bytes(memory: int | float | str) -> int:
+    pattern = r"(?P<number>\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*(?P<prefix>[kmgt]?)(?P<binary>i?)b?"
+    match = re.fullmatch(pattern, str(memory).strip().lower())
+    if not match or float(match["number"]) <= 0:
+        raise ConfigError(f"memory must be a number of bytes or a size such as '4GB', not {memory!r}.")
+    unit = 1024 ** list(_UNITS).index(match["prefix"]) if match["binary"] else _UNITS[match["prefix"]]
+    return int(float(match["number"]) * unit)
+
+
+def size(count: float) -> str:
+    """Bytes in words.
+
+    >>> size(2_500_000)
+    '2.5 MB'
+    """
+    prefix = [prefix for prefix, unit in _UNITS.items() if unit <= max(count, 1)][-1]
+    return f"{count / _UNITS[prefix]:.3g} {prefix.upper()}B"

@@ -1,0 +1,38 @@
+"""What is recorded with each run about the software and hardware that computed it."""
+
+import contextlib
+import functools
+import importlib.metadata
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+from jaxsweep import platforms
+from jaxsweep.compile.executables import Batch
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in ("jaxsweep", "jax", "jaxlib", "flax", "optax")}
+    return {"python": platform.python_version()} | versions
+
+
+@functools.cache
+def _processor() -> str:
+    with contextlib.suppress(OSError, IndexError):
+        return re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())[0]
+    return platform.machine()
+
+
+def device_name(device: Any) -> str:
+    return f"{_processor()} (CPU)" if platforms.named(device.platform).shares_host_memory else device.device_kind
+
+
+def provenance(batch: Batch, precision: str) -> dict[str, Any]:
+    return _versions() | {
+        "device": device_name(batch.devices[0]),
+        "devices": len(batch.devices),
+        "precision": precision,
+        "chunk_width": batch.width,
+    }

@@ -1,0 +1,51 @@
+"""The parts of JAX that promise no stability. No other module imports them, so upgrades are mended here."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend import core
+from jax.extend.core import primitives
+from jax.interpreters.partial_eval import dce_jaxpr
+
+Literal = core.Literal
+as_function = core.jaxpr_as_fun
+
+CALLS = {
+    *(primitives.jit_p, primitives.call_p, primitives.closed_call_p, primitives.remat_p),
+    *(primitives.custom_jvp_call_p, primitives.custom_vjp_call_p),
+}
+"""The primitives that do nothing but call a program."""
+
+
+def is_tracer(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def without_dead_code(jaxpr: Any) -> tuple[Any, list[bool]]:
+    """The program without what its outputs do not need, and which of its inputs are left."""
+    return dce_jaxpr(jaxpr, True)
+
+
+def bind(eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
+    """Applies an equation to new values."""
+    with eqn.ctx.manager:
+        outputs = eqn.primitive.bind(*values, **eqn.primitive.get_bind_params(eqn.params))
+    return outputs if eqn.primitive.multiple_results else [outputs]
+
+
+def option(name: str) -> Any:
+    return jax.config.values[name]
+
+
+def reopen_compilation_cache() -> None:
+    from jax.experimental.compilation_cache import compilation_cache
+
+    compilation_cache.reset_cache()
+
+
+def coordination_client() -> Any:
+    """The key-value store that `jax.distributed.initialize` connects to, or None."""
+    from jax._src import distributed
+
+    return distributed.global_state.client

@@ -1,0 +1,132 @@
+import dataclasses
+import json
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, Walk, command, finish, python, start, wait_for, write_experiment
+
+import jaxsweep
+from jaxsweep import platforms
+from jaxsweep.schedule import calls, worker
+
+
+def test_fifty_kills_lose_and_duplicate_nothing():
+    output = finish(start(ROOT / "tests/schedule/killer.py", env={"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}))
+    assert int(re.search(r"50 kills, (\d+) torn files", output)[1]) >= 25
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_at_once_and_leaves_a_partial_report(number):
+    write_experiment("walk", "task: helpers.Walk\ngrid: {steps: [2, 100000000]}")
+    process = start("-m", "jaxsweep", "--config-dir", "configs", "+experiment=walk", "store=store")
+    wait_for("store/runs/*/*.parquet", process)
+    sent = time.monotonic()
+    process.send_signal(number)
+    output = finish(process, status=128 + number)
+    assert time.monotonic() - sent < 2
+    assert "run the same command again" in output and "Traceback" not in output
+
+    assert command("report store --out partial") == 0
+    summary = json.loads(Path("partial/summary.json").read_text())
+    assert summary["partial"] and summary["runs"] == {"ok": 1, "pending": 1}
+    assert "Partial: 1 of 2 runs" in Path("partial/report.html").read_text()
+
+
+@pytest.mark.parametrize("donates, resumed_at", [(False, 3), (True, 4)])
+def test_an_interrupted_task_goes_on_from_its_step(monkeypatch, donates, resumed_at):
+    segment, wait, spans = worker.Worker._segment, calls.wait, []
+
+    def recorded(self, chunk, last):
+        spans.append(chunk.step)
+        return segment(self, chunk, last)
+
+    def interrupted(future):
+        if spans == [0, 1, 2, 3] and not Path("stopped").exists():
+            Path("stopped").touch()
+            raise KeyboardInterrupt
+        return wait(future)
+
+    whole = jaxsweep.sweep(Walk(steps=6)).table
+    monkeypatch.setitem(platforms.PLATFORMS, "cpu", dataclasses.replace(platforms.CPU, donates=donates))
+    monkeypatch.setattr(worker, "SEGMENT_SECONDS", 0)
+    monkeypatch.setattr(worker.Worker, "_segment", recorded)
+    monkeypatch.setattr(calls, "wait", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jaxsweep.sweep(Walk(steps=6), store="store")
+    assert jaxsweep.sweep(Walk(steps=6), store="store").table.equals(whole)
+    assert spans == [0, 1, 2, 3, *range(resumed_at, 6)]
+    assert not list(Path("store").glob("runs/*/checkpoints/*"))
+
+
+def test_a_script_outlives_a_chunk_that_it_interrupted():
+    output = python(
+        """
+        import os, signal, threading, jax, jax.numpy as jnp, jaxsweep, pytest
+        from jaxsweep.schedule import calls
+
+        def run(key, steps: int):
+            return {"y": jax.lax.fori_loop(0, steps, lambda i, w: jnp.sin(w) + 1, jax.random.normal(key, (256,))).sum()}
+
+        def interrupting(*arguments):
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+            return start(*arguments)
+
+        start, calls.start, calls._PATIENCE_SECONDS = calls.start, interrupting, 0.1
+        with pytest.raises(KeyboardInterrupt):
+            jaxsweep.sweep(run, {"steps": 2**31 - 1})
+        with pytest.raises(jaxsweep.SweepError, match="still occupies the devices"):
+            jaxsweep.sweep(run, {"steps": 1})
+        """,
+        timeout=60,
+    )
+    assert "Pass `store` to make a sweep resumable" in output
+
+
+def test_an_interrupt_waits_for_a_slow_checkpoint():
+    python(
+        """
+        import os, signal, time, helpers, jaxsweep, pathlib, pytest
+        from jaxsweep.schedule import worker
+        from jaxsweep.store.runs import ProgramFolder
+
+        save, report = ProgramFolder.save_checkpoint, worker.Worker._report
+        ProgramFolder.save_checkpoint = lambda *given: (time.sleep(1.5), save(*given))
+        worker.Worker._report = lambda *given: signal.raise_signal(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            jaxsweep.sweep(helpers.Walk, store="store")
+        assert list(pathlib.Path("store").glob("runs/*/checkpoints/*.safetensors"))
+        """
+    )
+
+
+def test_a_signal_that_python_drops_is_raised_again():
+    output = python(
+        """
+        import signal, time, pytest
+        from jaxsweep import signals
+
+        class Dropping:
+            def __del__(self):
+                signal.raise_signal(signal.SIGTERM)
+
+        with pytest.raises(signals.Stopped), signals.stoppable():
+            Dropping()
+            time.sleep(60)
+        """,
+        timeout=30,
+    )
+    assert output == ""
+
+
+def test_a_signal_at_start_up_stops_the_command_even_if_an_import_would_swallow_it():
+    write_experiment("slow", "task: slow.run")
+    Path("configs/slow.py").write_text(
+        "import time\ntry:\n    open('importing', 'w'), time.sleep(60)\nexcept BaseException:\n    pass\n"
+    )
+    process = start("-m", "jaxsweep", "--config-dir", "configs", "+experiment=slow")
+    wait_for("importing", process)
+    process.terminate()
+    assert finish(process, status=128 + signal.SIGTERM, timeout=10).strip().startswith("Stopped.")
