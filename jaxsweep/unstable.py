@@ -1,5 +1,6 @@
 """The parts of JAX that promise no stability. No other module imports them, so upgrades are mended here."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,11 @@ CALLS = {
 
 def is_tracer(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
+
+
+def is_jax_own(jaxpr: Any) -> bool:
+    """Whether a program is the body of one of JAX's own functions."""
+    return os.path.dirname(jax.__file__) + os.sep in (jaxpr.debug_info.func_src_info or "")
 
 
 def without_dead_code(jaxpr: Any) -> tuple[Any, list[bool]]:

@@ -32,11 +32,14 @@ def faithful(schema: Schema, static: Mapping[str, Any], settings: Settings, inpu
         if batched and traces_with([]) and (blamed := [name for name in batched if not traces_with([name])]):
             raise _needs_value(schema, blamed, type(error).__name__) from error
         raise
-    if recorded(batched, {}).outline() != recording.outline():
+    # A first call may differ from all later ones, as it does if it imports a module or fills a cache.
+    first, recording = recording.outline(), recorded(batched, {})
+    if first != (second := recording.outline()) and second != recorded(batched, {}).outline():
         raise UntraceableError(
-            f"{schema.name} computes something else each time it is called, as it does if it draws from NumPy or "
-            "`random` without seeding them there. All seeds would share one such draw. Draw with jax.random and the "
-            "run's key, seed the generator inside the run, or make the values beforehand and pass them as `data`."
+            f"{schema.name} computes something else each time it is called, as it does if it reads the clock, or draws "
+            "from NumPy or `random` without seeding them there. All seeds would share one such value. "
+            "Draw with jax.random and the run's key, seed the generator inside the run, "
+            "or make the values beforehand and pass them as `data`."
         )
 
     def tells_apart(name: str, index: int) -> bool:

@@ -45,6 +45,9 @@ class Flow:
             marked.update(zip(eqn.outvars, self._through(eqn, list(map(read, eqn.invars))), strict=True))
         return list(map(read, jaxpr.outvars))
 
+    def without_constants(self) -> "Flow":
+        return dataclasses.replace(self, marks=lambda value: False)
+
     def repeated(
         self, body: Any, before: Marks, carry: Marks, after: Marks, constants: Sequence[bool] | None = None
     ) -> Marks:
@@ -58,7 +61,10 @@ class Flow:
 
     def _through(self, eqn: Any, inputs: Marks) -> Marks:
         if (called := jaxprs.called(eqn)) is not None:
-            return self.outputs(called, inputs)
+            # A constant inside one of JAX's own functions, as `jnp.var` has for an empty array, is not the run's.
+            inside = self.without_constants() if unstable.is_jax_own(jaxprs.opened(called)) else self
+            cleaned = not self.control and eqn.params.get("name") == "nan_to_num"
+            return [False] if cleaned else inside.outputs(called, inputs)
         if eqn.primitive is jax.lax.scan_p:
             return self.repeated(eqn.params["jaxpr"], *jaxprs.scan_parts(eqn, inputs))
         if eqn.primitive is jax.lax.cond_p:
@@ -81,11 +87,27 @@ def _holds(test: Callable[[np.ndarray], Any]) -> Callable[[Any], bool]:
     return marks
 
 
+def _unmixed(eqn: Any, marked: bool) -> bool:
+    """A constant that a sum or a product has spread is no longer where its author put it."""
+    return marked and not eqn.primitive.name.startswith(_MIXES)
+
+
+def _is_ratio(eqn: Any, marked: bool) -> bool:
+    by_constant = any(isinstance(var, unstable.Literal) for var in eqn.invars)
+    if eqn.primitive is jax.lax.div_p and not by_constant:
+        return bool(eqn.invars[1].aval.shape == eqn.outvars[0].aval.shape)
+    scales = by_constant and eqn.primitive in (jax.lax.mul_p, jax.lax.div_p)
+    return marked and (scales or eqn.primitive.name in _MOVES)
+
+
 DEPENDENCE = Flow(lambda value: False, lambda eqn, marked: marked or jaxprs.is_opaque(eqn), control=True)
 """What marked inputs, or a call out of JAX, can change."""
 
-PADDING = Flow(_holds(np.isnan), lambda eqn, marked: marked and not eqn.primitive.name.startswith(_MIXES))
-"""Where a NaN that is written as a constant can end up. One that a sum or a product has spread is no padding."""
+PADDING = Flow(_holds(np.isnan), _unmixed)
+"""Where a NaN that is written as a constant can end up."""
 
-BOUNDS = Flow(_holds(np.isinf), lambda eqn, marked: marked and eqn.primitive.name in _MOVES)
-"""Where an infinity that is written as a constant can end up unchanged, as a mask or a best value so far does."""
+BOUNDS = Flow(_holds(np.isinf), _unmixed)
+"""Where an infinity that is written as a constant can end up, as a mask or a best value so far does."""
+
+RATIOS = Flow(lambda value: False, _is_ratio)
+"""Where a quotient ends up as it is. It may be 0 / 0, as the mean over an empty class or episode is."""

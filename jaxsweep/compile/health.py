@@ -13,17 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsweep.compile import flow
+from jaxsweep.compile.inputs import Shared
 from jaxsweep.compile.recording import Recording
 from jaxsweep.values.paths import TreePath
 
 
 class Reach(NamedTuple):
-    """Which leaves of the first state, metrics and results a kind of constant can reach.
+    """Which leaves of the first state, of a later one, metrics and results a kind of constant can reach.
 
     A metric counts only if the constant comes to it from the first state.
     """
 
     state: flow.Marks
+    later: flow.Marks
     metrics: flow.Marks
     results: flow.Marks
 
@@ -33,12 +35,11 @@ class Reach(NamedTuple):
         outputs = kind.outputs(recording.setup, [*inputs, *shared])
         step, evaluate, size = recording.step, recording.evaluate, recording.state_size
         if step is None or evaluate is None:
-            return cls([], [], outputs)
+            return cls([], [], [], outputs)
         first, handed = outputs[:size], outputs[size:]
         last = kind.repeated(step.program, [False], first, [], step.constants(handed, kind.marks))[:size]
         results = kind.outputs(evaluate.program, [False, *last], evaluate.constants(handed, kind.marks))
-        only_carried = dataclasses.replace(kind, marks=lambda value: False)
-        return cls(first, only_carried.repeated(step.program, [False], first, [])[size:], results)
+        return cls(first, last, kind.without_constants().repeated(step.program, [False], first, [])[size:], results)
 
 
 def _inexact(leaf: Any) -> bool:
@@ -49,6 +50,12 @@ def _inexact(leaf: Any) -> bool:
 class Health:
     padding: Reach
     bounds: Reach
+    ratios: Reach
+
+    @classmethod
+    def of(cls, recording: Recording, shared: Shared) -> "Health":
+        in_data = {flow.PADDING: shared.padded, flow.BOUNDS: shared.bounded, flow.RATIOS: [False] * len(shared.padded)}
+        return cls(*(Reach.of(recording, kind, marks) for kind, marks in in_data.items()))
 
     def allowances(self, first: Sequence[jax.Array]) -> jax.Array:
         """For each leaf of the first state: whether it starts with padding, and whether with an infinity."""
@@ -63,7 +70,7 @@ class Health:
         for place, leaf in enumerate(state):
             if _inexact(leaf):
                 padded = self.padding.state[place] and allowances[place, 0]
-                healthy &= _within(leaf, allowances[place, 1]) | padded
+                healthy &= _within(leaf, allowances[place, 1] | self.bounds.later[place]) | padded
         return healthy
 
     def of_metric(self, place: int, value: jax.Array, allowances: jax.Array) -> jax.Array:
@@ -81,7 +88,7 @@ def _within(leaf: jax.Array, infinite: jax.Array) -> jax.Array:
 
 
 class Watched(NamedTuple):
-    """An array that a run returns, and whether padding or a bound can reach it."""
+    """An array that a run returns, and whether padding or an empty ratio can reach it, and whether a bound."""
 
     path: TreePath
     padded: bool
@@ -98,7 +105,7 @@ class Watched(NamedTuple):
             # A run does not come back from NaN, so a curve that does has gaps.
             has_gaps = (missing[:, :-1] & ~missing[:, 1:]).any(axis=1)
             return missing[:, -1] & ~has_gaps & (not self.padded)
-        is_params = self.path[0] == "params"
+        is_params = "params" in self.path
         some = np.any if is_params or not self.padded else np.all
         overflowed = np.isinf(values).any(axis=1) if is_params else ~finite.any(axis=1) & ~missing.any(axis=1)
         return some(missing, axis=1) | (overflowed & (not self.bounded))

@@ -69,12 +69,13 @@ class Layout:
     def of(cls, schema: Schema, settings: Settings, returned: Mapping[str, Any], health: Health) -> "Layout":
         _check_names(schema, returned)
         metrics, required, watched = list(_sort(returned, batch_axes=0)[0]), [], []
-        reach = zip(_paths(returned).items(), health.padding.results, health.bounds.results, strict=True)
-        for (path, leaf), padded, bounded in reach:
+        for place, (path, leaf) in enumerate(_paths(returned).items()):
+            padded = health.padding.results[place] or health.ratios.results[place]
+            bounded = health.bounds.results[place]
             name = _dotted(path)
             listed = settings.is_optional(name) or settings.is_optional(name.removeprefix("curves."))
             if jax.dtypes.issubdtype(leaf.dtype, np.inexact) and not listed:
-                if name in metrics:
+                if name in metrics and not (bounded and len(path) > 1):  # Such a tree may be a state.
                     required.append(name)
                 else:
                     watched.append(Watched(path, padded, bounded))

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import diagnosis, flow, jaxprs, kernels, lanes, lapack
-from jaxsweep.compile.health import Health, Reach
+from jaxsweep.compile import diagnosis, jaxprs, kernels, lanes, lapack
+from jaxsweep.compile.health import Health
 from jaxsweep.compile.inputs import Shared
 from jaxsweep.compile.outputs import Layout
 from jaxsweep.compile.recording import Recording
@@ -100,7 +100,7 @@ def trace(schema: Schema, group: Group, settings: Settings, shared: Shared, plat
     """Traces and lowers one run."""
     inputs = group.shapes()
     recording = diagnosis.faithful(schema, group.example, settings, inputs, shared.shapes())
-    health = Health(Reach.of(recording, flow.PADDING, shared.padded), Reach.of(recording, flow.BOUNDS, shared.bounded))
+    health = Health.of(recording, shared)
     layout = Layout.of(schema, settings, recording.results, health)
     stages, arguments = _stages(recording, settings, health, (inputs, shared.shapes()))
 

@@ -116,7 +116,12 @@ class Stepped:
         unseen = (last.diverged_step == 0) & ~self._health.of_state(last.state, own[0])
         state, columns = last.state, {"diverged_step": jnp.where(unseen, self._settings.steps, last.diverged_step)}
         if last.best is not None:
-            state, columns["best_step"] = last.best.state, last.best.step
+            columns["best_step"] = (
+                last.best.step
+            )  # Zero if the metric never had a value, and then the last state counts.
+            state = [
+                jnp.where(last.best.step > 0, best, final) for best, final in zip(last.best.state, state, strict=True)
+            ]
         leaves = self._evaluate(self._read(inputs, shared, own), streams(inputs.seed)[3], self._typed(state))
         results = jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves))
         results = collections.OrderedDict(results)

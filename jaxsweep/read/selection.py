@@ -33,6 +33,11 @@ def having(column: pd.Series, wanted: Any) -> np.ndarray:
     """The rows that hold a value, or any of a list of values, as it could have stood in the grid."""
     candidates = list(_candidates(wanted))
     names = [name for value in candidates for name in _labels(value)]
+    twins = [f"{name} (2)" for value in candidates if not labels.is_plain(value) for name in _labels(value)]
+    require(
+        not (twins and column.isin(twins).any()),
+        f"Several values of {column.name} look the same from outside. Select one by its label in the table.",
+    )
     found = column.isin(names).to_numpy(bool)
     if any(value is None or (isinstance(value, float) and np.isnan(value)) for value in candidates):
         found = found | column.isna().to_numpy()

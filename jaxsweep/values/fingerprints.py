@@ -1,10 +1,11 @@
 """A digest of Python code and of the values that it reads, which is the same in any process.
 
-It follows a function into its closure, its defaults, and the globals and modules that it names. An installed
+It follows a function into its defaults, and into the parts of its closure and its globals that it names. An installed
 library's function counts by its name and its closure. Comments, docstrings and line numbers do not count.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import dis
 import enum
@@ -17,7 +18,7 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ import numpy as np
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.dtype, os.PathLike)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+_LOOK_AHEAD = 12
 _LIBRARIES = tuple(
     folder + os.sep
     for folder in (
@@ -84,7 +86,11 @@ class _Walk:
             self._text("again", self._seen[id(value)][0])
         else:
             self._seen[id(value)] = len(self._seen), value
-            self._object(value)
+            try:
+                self._object(value)
+            except Exception:  # It objects to being read, as a config with a missing value does. The run may not mind.
+                self.complete = False
+                self._text(type(value).__qualname__)
 
     def _items(self, kind: str, items: Iterable[Any]) -> None:
         self._text(kind)
@@ -105,8 +111,8 @@ class _Walk:
             self._class(value)
         elif isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
             self._text(getattr(value, "__module__", None), value.__name__)
-        elif isinstance(value, types.MethodType):
-            self.add((value.__func__, value.__self__))
+        elif isinstance(value, types.MethodType | classmethod | staticmethod):
+            self.add((value.__func__, getattr(value, "__self__", None)))
         elif isinstance(value, functools.partial):
             self.add((value.func, value.args, value.keywords))
         elif isinstance(value, property):
@@ -117,18 +123,32 @@ class _Walk:
             self._mapping(value)
         elif isinstance(value, set | frozenset):
             self._text(sorted(fingerprint(item).digest for item in value))
-        elif isinstance(value, list) or kind.__name__ == "ListConfig":
+        elif isinstance(value, MutableSequence):
             self._items("list", value)
         elif hasattr(kind, "__array__") and hasattr(kind, "shape"):
             self._array(value)
+            self.add(list(getattr(value, "columns", ())))
         elif dataclasses.is_dataclass(value):
             self.add((kind, *(getattr(value, field.name, None) for field in dataclasses.fields(value))))
-        elif isinstance(value, _NAMESPACES) or not self._is_library(kind.__module__):
-            self.complete &= hasattr(value, "__dict__")
-            self.add((kind, getattr(value, "__dict__", None)))
-        else:  # A library's object may change as it is used, as a logger does. Only what it wraps is followed.
+        else:
+            self.add(kind)
+            self._instance(value)
+
+    def _instance(self, value: Any) -> None:
+        kind, members, jax = type(value), getattr(value, "__dict__", None), sys.modules.get("jax")
+        if isinstance(value, _NAMESPACES) or not self._is_library(kind.__module__):
+            self.complete &= members is not None
+            self.add(members)
+        elif jax and not jax.tree_util.all_leaves([value]):
+            children, structure = jax.tree.flatten(value, is_leaf=lambda node: node is not value)
             self.complete = False
-            self.add((kind, getattr(value, "__wrapped__", None) if callable(value) else None))
+            self.add((children, structure.node_data()[1]))
+        elif callable(value) and "__wrapped__" in (members or ()):  # The rest may hold paths and line numbers.
+            self.complete = False
+            self.add({name: member for name, member in (members or {}).items() if callable(member)})
+        else:  # The standard library's objects change as they are used, as a logger or a file does.
+            self.complete = False
+            self.add(None if kind.__module__.partition(".")[0] in sys.stdlib_module_names else members)
 
     def _array(self, value: Any) -> None:
         try:
@@ -158,34 +178,40 @@ class _Walk:
                 self.add((name, member))
 
     def _function(self, function: types.FunctionType) -> None:
-        for cell in function.__closure__ or ():
-            try:
-                self.add(cell.cell_contents)
-            except ValueError:  # The variable has no value yet.
-                self._text("empty")
+        closure = _closure(function)
         if function is not self.without_defaults:
             self.add((function.__defaults__, function.__kwdefaults__))
         if self._is_library(function.__globals__.get("__name__")):
             self._text(function.__module__, function.__qualname__)
+            self.add(tuple(closure.values()))
             return
+        scopes = {"LOAD_GLOBAL": function.__globals__, "LOAD_NAME": function.__globals__, "LOAD_DEREF": closure}
         instructions = list(_instructions(function.__code__))
-        names = dict.fromkeys(each.argval for each in instructions if each.opcode in dis.hasname)
-        for each in instructions:
+        for place, each in enumerate(instructions):
             self._text(each.opname)
             if not isinstance(each.argval, types.CodeType):
                 self.add(each.argval)
-            if each.opname in ("LOAD_GLOBAL", "LOAD_NAME") and each.argval in function.__globals__:
-                self._named(function.__globals__[each.argval], names, ())
+            if each.opname in scopes and each.argval in scopes[each.opname]:
+                following = instructions[place + 1 : place + _LOOK_AHEAD]
+                self.add(self._part_read(scopes[each.opname][each.argval], following))
             elif each.opname == "IMPORT_NAME":
                 self._imported(each.argval)
 
-    def _named(self, value: Any, names: Iterable[str], within: tuple[Any, ...]) -> None:
-        """A global and, if it is one of the user's modules, those of its members that the function names."""
-        self.add(value)
-        if isinstance(value, types.ModuleType) and value not in within and not self._is_library(value.__name__):
-            for name in names:
-                if name in vars(value):
-                    self._named(vars(value)[name], names, (*within, value))
+    def _part_read(self, value: Any, following: Sequence[dis.Instruction]) -> Any:
+        """Of `args.scale` or `config["lr"]`, only that part. A list that is only appended to is not read at all."""
+        if len(following) < 2 or (isinstance(value, types.ModuleType) and self._is_library(value.__name__)):
+            return value
+        first, name = following[0], following[0].argval
+        if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            if type(value) is list and name == "append":
+                return None
+            members = value if isinstance(value, Mapping) and not hasattr(type(value), name) else _members(value)
+            rest = following[1:]
+        elif first.opname == "LOAD_CONST" and following[1].opname == "BINARY_SUBSCR" and isinstance(value, Mapping):
+            members, rest = value, following[2:]
+        else:
+            return value
+        return self._part_read(members[name], rest) if name in members else value
 
     def _imported(self, name: str) -> None:
         """A module of the user's that a function imports for itself. It may not be loaded yet, so its text counts."""
@@ -198,8 +224,22 @@ class _Walk:
                     self.digest.update(file.read_bytes())
 
 
+def _members(value: Any) -> Mapping[str, Any]:
+    """Those of a class do not count, as its methods may read all the others."""
+    return {} if isinstance(value, type) else getattr(value, "__dict__", {})
+
+
+def _closure(function: types.FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            found[name] = cell.cell_contents
+    return found
+
+
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
     for instruction in dis.get_instructions(code):
-        yield instruction
+        if instruction.opname != "EXTENDED_ARG":
+            yield instruction
         if isinstance(instruction.argval, types.CodeType):
             yield from _instructions(instruction.argval)

@@ -88,7 +88,8 @@ def _in_order(value: Any) -> Any:
 
 
 def marked(name: Any, value: Any) -> str:
-    return f"{name} #{fingerprint(value).digest[:_MARK_LENGTH]}"
+    mark = f" #{fingerprint(value).digest[:_MARK_LENGTH]}"
+    return f"{str(name).removesuffix(mark)}{mark}"
 
 
 def text(name: Any) -> str:

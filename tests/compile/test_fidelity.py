@@ -315,7 +315,15 @@ def test_the_primitives_that_are_known_by_name_still_have_those_names():
     }
 
     def moved(x):
-        parts = jnp.split(jnp.concatenate([x, jnp.pad(x, 1, constant_values=-jnp.inf)]), 2)
-        return jnp.tile(jnp.stack(parts).T.reshape(-1)[::-1].at[0].set(1), 2), x @ jnp.full(2, jnp.inf)
+        parts = jnp.split(jnp.concatenate([x, jnp.pad(x / x, 1)]), 2)
+        return jnp.tile(jnp.stack(parts).T.reshape(-1)[::-1].at[0].set(1), 2), x - x / x
 
-    assert flow.BOUNDS.outputs(jax.make_jaxpr(moved)(jnp.ones(2)), [False]) == [True, False]
+    assert flow.RATIOS.outputs(jax.make_jaxpr(moved)(jnp.ones(2)), [False]) == [True, False]
+
+
+def test_a_first_call_may_differ_from_the_later_ones():
+    @functools.cache
+    def imported():
+        jnp.log(2.0)
+
+    assert sweep(lambda key: imported() or {"y": 1.0}).counts() == {"ok": 1}

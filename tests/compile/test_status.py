@@ -22,6 +22,8 @@ def statuses(task, grid, **options):
         lambda w: {"weights": w},
         lambda w: {"model": {"layers": [{"kernel": jnp.ones(2).at[0].set(w[0])}]}},
         lambda w: {"fit": {"loss": w[0], "history": jnp.ones(2)}},
+        lambda w: {"weights": jnp.append(w, 1) - jnp.arange(4.0).std()},
+        lambda w: {"curves": {"spread": jnp.append(1.0, jnp.median(w))}},
         lambda w: {"z": w[0] * 1j},
         lambda w: {"weights": w.astype(jnp.bfloat16)},
         lambda w: {"curves": {"loss": jnp.append(1.0, w)}},
@@ -42,6 +44,8 @@ def test_padding_and_bounds_are_not_divergence():
         gaps = jnp.array([x, 0, x, 0]) / jnp.array([1, 0, 1, 0])
         return {
             "returns": 2 * kept,
+            "by_class": 100 * (jnp.array([x, 0]) / jnp.array([1, 0])),
+            "plateau": optax.contrib.reduce_on_plateau().init(x),
             "observed": x * data,
             "curves": {"padded": kept, "gaps": gaps},
             "params": {"w": jnp.full(2, x), "mask": jnp.where(jnp.eye(2, dtype=bool), x, -jnp.inf)},
@@ -53,7 +57,7 @@ def test_padding_and_bounds_are_not_divergence():
 
 def test_optional_names_a_tree_or_a_part_of_one():
     def run(key, x: float):
-        return {"scores": {"by_class": jnp.array([1, x]) / jnp.array([1, x])}}
+        return {"scores": {"by_class": jnp.log(jnp.array([1, x - 1]))}}
 
     assert statuses(run, {"x": 0}) == ["diverged"]
     for run.optional in ("scores", ("scores.by_class",)):
@@ -71,7 +75,7 @@ def test_a_state_may_start_with_infinity_and_with_padding(size):
         def step(self, key, state, data):
             w, plateau, history = state
             update, plateau = optimizer.update(-self.lr * w, plateau, w, value=1.0)
-            return (w + update, plateau, jnp.roll(history, 1).at[0].set(1)), {"best": plateau.best_value}
+            return (w + update, plateau, jnp.roll(history, 1).at[0].set(1)), {"gain": plateau.best_value - 1}
 
         def evaluate(self, key, state, data):
             return {"y": 1.0}
@@ -120,3 +124,16 @@ def test_a_metric_that_has_a_value_now_and_then_keeps_its_points(due, steps):
     for name, expected in {"rare": steps, "always": np.arange(10, 1001, 10)}.items():
         points = curves.dropna(subset=name)
         assert points["step"].tolist() == points[name].tolist() == expected.tolist()
+
+
+def test_a_step_may_mask_with_infinity_and_a_best_that_never_comes_leaves_the_last_state():
+    class Masked(Descent):
+        keep_best = optional = "rare"
+
+        def step(self, key, w, data):
+            return jax.nn.log_softmax(jnp.where(jnp.arange(self.size) < 2, w, -jnp.inf)), {"rare": jnp.nan}
+
+        def evaluate(self, key, w, data):
+            return {"first": jnp.exp(w[0])}
+
+    assert jaxsweep.sweep(Masked).table[["status", "first"]].to_numpy().tolist() == [["ok", pytest.approx(0.5)]]

@@ -133,3 +133,12 @@ def test_a_run_is_in_each_block_that_asked_for_it_and_in_no_other():
     assert len(results.where(block="a")) == 2 and len(results.where(lr=1).block("b")) == 0
     with pytest.raises(ConfigError, match="Unknown block 'c'"):
         results.block("c")
+
+
+def test_a_librarys_objects_are_told_apart_by_what_they_hold():
+    first, second = (optax.MultiSteps(optax.sgd(rate), 1) for rate in (0.1, 0.2))
+    results = jaxsweep.sweep(anything, [{"x": [first], "lr": 1}, {"x": [second], "lr": 2}])
+    assert results.where(x=second).table["lr"].tolist() == [2]
+    twins = [object(), object()]
+    with pytest.raises(ConfigError, match="look the same from outside"):
+        jaxsweep.sweep(anything, {"x": twins}).where(x=twins[1])
