@@ -22,15 +22,15 @@ def start(function: Callable[[], T], awaited_at_exit: bool = True) -> Future[T]:
     A thread that comes back from the compiler while Python shuts down aborts the process, so the exit waits for it.
     """
     future: Future[T] = Future()
-    if awaited_at_exit:
-        _awaited_at_exit.add(future)
-        future.add_done_callback(_awaited_at_exit.discard)
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
     inbox.put((function, future))
+    if awaited_at_exit:  # Only now: a signal may have come before the work was handed over.
+        _awaited_at_exit.add(future)
+        future.add_done_callback(_awaited_at_exit.discard)
     return future
 
 

@@ -37,8 +37,12 @@ def _reason(number: int) -> Stopped:
 
 
 def _raise(number: int, frame: Any) -> None:
-    _raised.append(_reason(number))
-    raise _raised[-1]
+    stop = _reason(number)
+    # A scheduler signals all hosts at once, and another's news may come first. Only a second signal cuts saving short.
+    only_echoes = bool(_raised) and (stop.error is not None or all(earlier.error for earlier in _raised))
+    _raised.append(stop)
+    if not only_echoes:
+        raise stop
 
 
 def leave_at_once(leave: Callable[[BaseException], NoReturn]) -> None:

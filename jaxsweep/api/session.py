@@ -20,13 +20,13 @@ from jaxsweep.compile.program import Program
 from jaxsweep.describe.grid import Runs
 from jaxsweep.describe.groups import Group
 from jaxsweep.describe.schema import Schema
-from jaxsweep.errors import ConfigError, SweepWarning, one_line, require, require_count, require_flag
+from jaxsweep.errors import ConfigError, SweepError, SweepWarning, one_line, require, require_count, require_flag
 from jaxsweep.listen.progress import Failures, Progress
 from jaxsweep.listen.saving import Saving
 from jaxsweep.listen.tally import Tally
 from jaxsweep.read.results import Results
 from jaxsweep.schedule import events, machine
-from jaxsweep.schedule.assignment import Assignment, Remembered
+from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.chunk import Chunk
 from jaxsweep.schedule.hosts import Hosts
 from jaxsweep.schedule.scheduler import Line, Scheduler, TooLargeError
@@ -72,9 +72,9 @@ class Session:
         self.catalog = Catalog(schema, shared, lambda settings: self._machines[settings.float64].devices[0])
         self._scheduler = Scheduler(shared.arrays, options.chunk_size)
         self.tally, self._saving = Tally(), Saving(self._folders)
-        self._listeners: list[events.Listener] = [self.tally, Failures(name), self._saving]
+        self._listeners: list[events.Listener] = [self._saving, self.tally, Failures(name)]
         if options.progress:
-            self._listeners.insert(0, Progress(name))
+            self._listeners.append(Progress(name))
 
     def about(self) -> dict[str, Any]:
         settings = [program.settings for program in self.catalog.programs()]
@@ -110,11 +110,11 @@ class Session:
                 row["exception"] = one_line(outcome)
             else:
                 span = Span(group, outcome, 0, outcome.settings.steps)
-                missing, remembered = self._look_up(span, np.arange(len(group)))
-                row["stored"] = len(group) - len(missing)
+                share = self._look_up(span, np.arange(len(group)))
+                row["stored"] = len(group) - len(share.rows)
                 try:
-                    if len(missing):
-                        assignment = self._assignment(span, missing, remembered)
+                    if len(share.rows):
+                        assignment = self._assignment(span, share)
                         row["chunk_width"], row["memory"] = self._scheduler.preview(assignment)
                 except TooLargeError as error:
                     row["exception"] = one_line(error)
@@ -148,7 +148,12 @@ class Session:
     def _emit(self, event: events.Event) -> None:
         with self._timing("store"):
             for listener in self._listeners:
-                listener(event)
+                try:
+                    listener(event)
+                except SweepError:
+                    raise
+                except Exception as error:  # It must not pass for a fault of the runs.
+                    raise SweepError(f"A listener of the sweep failed. {one_line(error)}") from error
 
     @contextlib.contextmanager
     def _timing(self, phase: str) -> Iterator[None]:
@@ -156,7 +161,9 @@ class Session:
         yield
         self.tally.seconds[phase] += time.perf_counter() - began
 
-    def _open(self, manifest: Manifest, outcomes: Sequence[tuple[Group, Outcome]], spans: Sequence[Span]) -> Any:
+    def _open(
+        self, manifest: Manifest, outcomes: Sequence[tuple[Group, Outcome]], spans: Sequence[Span]
+    ) -> events.Opening:
         """On the leader: records the round, and finds what each host has to do."""
         sweeps.open_store(self._store, create=True)
         sweeps.record(self._store, self.name, manifest.rows(), self.about())
@@ -165,42 +172,46 @@ class Session:
             # Stored runs count too, so that a resumed host finds its own checkpoints. Small groups take turns.
             parts = np.array_split(np.arange(len(span.group)), count)
             shares.append([self._look_up(span, parts[(rank - number) % count]) for rank in range(count)])
-            missing = sum(len(rows) for rows, _ in shares[-1])
+            missing = sum(len(share.rows) for share in shares[-1])
             runs, work = runs + missing, work + missing * span.program.work(span.until - span.since)
-        programs = sum(len(rows) > 0 for share in shares for rows, _ in share)
+        programs = len([share for by_host in shares for share in by_host if len(share.rows)])
         self._emit(events.Queued(runs, work, programs, count))
         for group, outcome in outcomes:
             if isinstance(outcome, Exception):
                 self._emit(events.Failed(group.title, group.identities, one_line(outcome)))
-        return _summary(outcomes), [span.program.name for span in spans], shares
+        return events.Opening(_summary(outcomes), [span.program.name for span in spans], shares)
 
-    def _look_up(self, span: Span, rows: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]]:
-        """Those of some rows of a group that are not stored, and the lanes that are remembered for them."""
-        identities, hardware = span.group.identities[rows], self._machines[span.program.settings.float64].hardware
-        keys = hardware + digest(identities.tobytes()), hardware
-        missing = self._folders[span.program.name_at(span.until)].missing(identities)
-        return rows[missing], (*keys, *map(self._folders[span.program.name].width, keys))
+    def _look_up(self, span: Span, rows: np.ndarray) -> events.Share:
+        identities, hardware = span.group.identities, self._machines[span.program.settings.float64].hardware
+        folder, widths = self._folders[span.program.name_at(span.until)], self._folders[span.program.name]
+        key = hardware + digest(identities[rows].tobytes())
+        missing, paused = rows[folder.missing(identities[rows])], np.zeros(0, int)
+        for runs in folder.paused():
+            found = missing[np.isin(identities[missing], runs)]
+            paused = found if len(found) == len(runs) else paused
+        missing = np.concatenate([paused, missing[~np.isin(missing, paused)]])
+        return events.Share(missing, len(paused), key, hardware, widths.width(key), widths.width(hardware))
 
     def _assignments(
-        self, opening: Any, outcomes: Sequence[tuple[Group, Outcome]], spans: Sequence[Span]
+        self, opening: events.Opening, outcomes: Sequence[tuple[Group, Outcome]], spans: Sequence[Span]
     ) -> list[Assignment]:
         summary, names, shares = opening
         if not self._hosts.leads and summary != _summary(outcomes):
             faults = [one_line(outcome) for _, outcome in outcomes if isinstance(outcome, Exception)]
             raise ConfigError(" ".join(["The hosts have different code, data or grids.", *faults[:1]]))
         found = []
-        for span, name, share in zip(spans, names, shares, strict=True):
-            rows, remembered = share[self._hosts.rank]
-            if len(rows):  # A program that is never reused has another name on each host, and the leader's counts.
+        for span, name, by_host in zip(spans, names, shares, strict=True):
+            if len((share := by_host[self._hosts.rank]).rows):
+                # A program that is never reused has another name on each host, and the leader's counts.
                 named = span._replace(program=dataclasses.replace(span.program, name=name))
-                found.append(self._assignment(named, rows, remembered))
+                found.append(self._assignment(named, share))
         return found
 
-    def _assignment(self, span: Span, rows: np.ndarray, remembered: tuple[Any, ...]) -> Assignment:
-        group, program = span.group.take(rows), span.program
-        runs = Chunk(group.identities, group.inputs, seconds=np.zeros(len(rows)))
+    def _assignment(self, span: Span, share: events.Share) -> Assignment:
+        group, program = span.group.take(share.rows), span.program
+        runs = Chunk(group.identities, group.inputs, seconds=np.zeros(len(group)))
         where = self._machines[program.settings.float64]
-        return Assignment(group.title, program, where, runs, span.since, span.until, Remembered(*remembered))
+        return Assignment(group.title, program, where, runs, span.since, span.until, share)
 
     def _results(self, manifest: Manifest, searching: bool) -> Results:
         """The round's runs beside their results. Only the leader need see the store."""

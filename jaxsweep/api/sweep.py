@@ -102,8 +102,8 @@ def preview(
     use_every_core()
     schema, empty = _schema(task, grid), _Temporary()
     runs, root = checked(expand(schema, grid, seeds, samples)), Path(store or empty.path).expanduser()
-    alone = hosts.Hosts(client=None)
-    return Session(schema, schema.name, root, data, {}, Options(devices, chunk_size, memory), alone).preview(runs)
+    options = Options(devices, chunk_size, memory)
+    return Session(schema, schema.name, root, data, {}, options, hosts.Alone()).preview(runs)
 
 
 def _schema(task: Any, grid: Any) -> Schema:

@@ -43,6 +43,9 @@ def _leave(error: BaseException) -> NoReturn:
         with contextlib.suppress(OSError, RuntimeError):  # A signal may have come in the middle of a write.
             stream.flush()
     os.write(2, message.encode(errors="backslashreplace"))
+    if hosts := sys.modules.get("jaxsweep.schedule.hosts"):
+        with contextlib.suppress(AttributeError):  # It is still being imported.
+            hosts.abandon(error)
     os._exit(status)
 
 

@@ -119,6 +119,7 @@ def _start(
     from jaxsweep.schedule import hosts
 
     with hosts.together() as all_hosts:
+        startup.require_platform(settings["platform"])
         valid = planned()
 
         from jaxsweep.cli import execute

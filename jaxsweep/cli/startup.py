@@ -35,6 +35,11 @@ def start(settings: Mapping[str, Any]) -> None:
     )
     if (hosts["join"] or all(given)) and not jax.distributed.is_initialized():
         _join(hosts)
+
+
+def require_platform(platform: str | None) -> None:
+    import jax
+
     found = jax.default_backend()
     require(
         platform in (None, found),

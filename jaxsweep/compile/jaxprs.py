@@ -172,6 +172,7 @@ class Cost(NamedTuple):
         total: The bytes of all the arrays that it makes.
         multiplications: Those in its products of two matrices. Thin ones, which batching thickens, do not count.
         open_ended: It has a loop whose length is not known, and which counts as one turn.
+        calls_out: It always calls out of JAX, which may take any time.
     """
 
     operations: int
@@ -180,6 +181,7 @@ class Cost(NamedTuple):
     multiplications: int
     convolves: bool = False
     open_ended: bool = False
+    calls_out: bool = False
 
     @classmethod
     def of(cls, jaxpr: Any, own_loops: int) -> "Cost":
@@ -193,7 +195,13 @@ class Cost(NamedTuple):
             multiplications=sum(_multiplications(eqn) * repeats for eqn, repeats in found),
             convolves=any(eqn.primitive is jax.lax.conv_general_dilated_p for eqn, _ in found),
             open_ended=sum(eqn.primitive is jax.lax.while_p for eqn, _ in found) > own_loops,
+            calls_out=_always_calls_out(jaxpr),
         )
+
+
+def _always_calls_out(jaxpr: Any) -> bool:
+    certain = [eqn for eqn in jaxpr.eqns if eqn.primitive is not jax.lax.cond_p]
+    return any(is_opaque(eqn) or any(map(_always_calls_out, inner(eqn))) for eqn in certain)
 
 
 def _bytes(var: Any) -> int:

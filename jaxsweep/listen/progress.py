@@ -100,16 +100,14 @@ class Progress:
 
 
 class Failures:
-    """Says what failed as it happens, each cause once. A run that is too large is left to the sweep's own error."""
+    """Says what failed as it happens, each cause once."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._programs = name, 0
+        self._name = name
         self._said: set[tuple[str, str]] = set()
 
     def __call__(self, event: events.Event) -> None:
-        if isinstance(event, events.Queued):
-            self._programs = event.programs
-        if not isinstance(event, events.Failed) or (event.too_large and self._programs == 1):
+        if not isinstance(event, events.Failed):
             return
         if (event.title, event.cause) not in self._said and len(self._said) < _FAILURES_SHOWN:
             self._said.add((event.title, event.cause))

@@ -44,6 +44,8 @@ class Saving:
             case events.Ended():
                 self._flush()
                 self._wait()
+                for each in self._folders.values():  # Their runs may have ended in chunks of another width.
+                    each.drop_checkpoints([runs for runs in each.paused() if not len(each.missing(runs))])
 
     def restore(self, folder: str, earlier: str | None, identities: np.ndarray) -> events.Saved | None:
         """A chunk's checkpoint, or else the states with which its runs were pruned."""

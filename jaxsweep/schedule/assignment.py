@@ -1,20 +1,11 @@
 """What the scheduler is asked to do."""
 
 import dataclasses
-from typing import NamedTuple
 
 from jaxsweep.compile.program import Program
 from jaxsweep.schedule.chunk import Chunk
+from jaxsweep.schedule.events import Share
 from jaxsweep.schedule.machine import Machine
-
-
-class Remembered(NamedTuple):
-    """Lanes that earlier calls have left under two keys: one for exactly these runs, and one for the program."""
-
-    resumed_key: str
-    fastest_key: str
-    resumed: int | None
-    fastest: int | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +18,7 @@ class Assignment:
     runs: Chunk
     since: int
     until: int
-    remembered: Remembered
+    share: Share
 
     @property
     def folder(self) -> str:

@@ -3,17 +3,18 @@
 It uses no device, so a host that has stopped leaves no other one inside a collective.
 """
 
+import contextlib
 import io
 import itertools
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
 PART_BYTES = 2**23
 _PATIENCE_MILLISECONDS = 250
-# A message holds NumPy arrays and the scheduler's events. Unpickling anything else could run code.
+# A message holds NumPy arrays and the tuples of `events`. Unpickling anything else could run code.
 _NUMPY = {"dtype", "ndarray", "_frombuffer", "_reconstruct", "scalar"}
 
 
@@ -54,15 +55,24 @@ class Channel:
                 self._take(f"{key}-read")
 
     def receive(self) -> Any:
+        with self.received(contextlib.nullcontext()) as message:
+            return message
+
+    @contextlib.contextmanager
+    def received(self, gate: contextlib.AbstractContextManager[Any]) -> Iterator[Any]:
+        """The next message. A large one is read, and used, only within `gate`."""
         sizes, pieces = _loads(self._take(next(self._keys)))
-        if pieces is None:
-            pieces = [bytearray(size) for size in sizes]
-            for piece in pieces:
-                for first in range(0, len(piece), PART_BYTES):
-                    key = next(self._keys)
-                    piece[first : first + PART_BYTES] = self._take(key)
-                    self._client.key_value_set_bytes(f"{key}-read", b"read")
-        return _loads(pieces[0], pieces[1:])
+        with gate if pieces is None else contextlib.nullcontext():
+            pieces = pieces or [self._take_in_parts(size) for size in sizes]
+            yield _loads(pieces[0], pieces[1:])
+
+    def _take_in_parts(self, size: int) -> bytearray:
+        piece = bytearray(size)
+        for first in range(0, size, PART_BYTES):
+            key = next(self._keys)
+            piece[first : first + PART_BYTES] = self._take(key)
+            self._client.key_value_set_bytes(f"{key}-read", b"read")
+        return piece
 
     def _take(self, key: str) -> bytes:
         while True:

@@ -1,5 +1,6 @@
-"""What the scheduler reports. A listener is any function of one event, and gets them all on the first host.
+"""What the scheduler reports, and what it is told.
 
+A listener is any function of one event, and gets them all on the first host.
 Events hold only numbers, text and NumPy arrays, so that they can come from another host. `folder` names a program
 and the step at which its runs end.
 """
@@ -35,7 +36,7 @@ class Tried(NamedTuple):
 
 
 class Tuned(NamedTuple):
-    """A width to remember under a key, so that a resumed sweep rounds as this one does."""
+    """Lanes to remember under a key, so that a resumed sweep has the same chunks, and rounds as this one does."""
 
     folder: str
     key: str
@@ -88,6 +89,30 @@ class Ended(NamedTuple):
 
 Event = Queued | Compiled | Tried | Tuned | Advanced | Paused | Finished | Failed | Ended
 Listener = Callable[[Event], None]
+
+
+class Share(NamedTuple):
+    """What the store knows of one host's part of a group.
+
+    Attributes:
+        rows: Those of the group that are missing. The first `paused` of them have a checkpoint together.
+        resumed, fastest: The lanes that are remembered under the two keys: for exactly these runs, and for the program.
+    """
+
+    rows: np.ndarray
+    paused: int
+    resumed_key: str
+    fastest_key: str
+    resumed: int | None
+    fastest: int | None
+
+
+class Opening(NamedTuple):
+    """What all hosts hear before a round: a digest of it, and for each group its program's name and their shares."""
+
+    summary: str
+    names: list[str]
+    shares: list[list[Share]]
 
 
 class Saved(NamedTuple):

@@ -94,8 +94,8 @@ class Scheduler:
             budget=machine.budget,
             safe_lanes=program.safe_lanes if machine.platform.lapack_can_hang else tuner.MAX_LANES,
             chunk_size=self._chunk_size,
-            resumed=assignment.remembered.resumed,
-            fastest=assignment.remembered.fastest,
+            resumed=assignment.share.resumed,
+            fastest=assignment.share.fastest,
         )
         return tuner.init(problem, self._tuners.get(program.name))
 
@@ -136,29 +136,32 @@ class Scheduler:
 
     def _complete(self, assignment: Assignment, tuned: Tuner, line: Line) -> Tuner:
         left, failures = assignment.runs, Failures()
+        worker: Worker | None = None  # There is a new one for each choice of the tuner's.
+        timings: list[float] = []
         while len(left):
-            tuned, worker = self._fitted(assignment, tuned, line)
-            self._remember(assignment, tuned, line)
+            if worker is None:
+                tuned, worker = self._fitted(assignment, tuned, line)
+                self._remember(assignment, tuned, line)
             try:
                 if tuned.measuring and assignment.until:
-                    tuned = _timed_on_steps(tuned, worker, left)
+                    tuned, worker = _timed_on_steps(tuned, worker, left), None
                     continue
-                # A function is timed on chunks that are kept.
-                timing_ends = time.perf_counter() + tuner.TRIAL_SECONDS if tuned.measuring else math.inf
-                fastest, is_timed = math.inf, False
-                while len(left) and not is_timed:
-                    began, chunk = time.perf_counter(), left.take(slice(worker.batch.width))
-                    self._complete_or_split(worker, tuned, chunk, line, failures)
-                    left, ended = left.take(slice(len(chunk), None)), time.perf_counter()
-                    fastest, is_timed = min(fastest, (ended - began) / worker.batch.width), ended > timing_ends
-                    if is_timed or not (tuned.measuring and len(left)):
-                        tuned = tuner.update(tuned, Timed(fastest, worker.memory, worker.compile_seconds, len(left)))
+                is_paused = len(left) == len(assignment.runs) and assignment.share.paused
+                chunk = left.take(slice(min(worker.batch.width, assignment.share.paused if is_paused else len(left))))
+                began = time.perf_counter()
+                self._complete_or_split(worker, tuned, chunk, line, failures)
+                left = left.take(slice(len(chunk), None))
+                timings.append(time.perf_counter() - began)
+                # A function is timed on chunks that are kept, and on several if they are short.
+                if not tuned.measuring or sum(timings) > tuner.TRIAL_SECONDS or not len(left):
+                    timed = Timed(min(timings) / worker.batch.width, worker.memory, worker.compile_seconds, len(left))
+                    before, tuned, timings = tuned, tuner.update(tuned, timed), []
+                    if (before.lanes, before.measuring) != (tuned.lanes, tuned.measuring):
+                        worker = None
             except _RUNTIME_ERRORS as error:
-                needs, budget = size(worker.memory), size(assignment.machine.budget)
-                reason = f"One run needs {needs}, and the device ran out of memory under a budget of {budget}."
-                tuned = _after_running_out(tuned, error, reason)
-                before, now = worker.batch.width, _batch(assignment, tuned).width
-                warnings.warn(f"Out of memory with {before} runs at once; going on with {now}.", SweepWarning, 2)
+                assert worker is not None
+                tuned, worker, timings = _narrowed(tuned, worker, error), None, []
+        self._remember(assignment, tuned, line)
         for cause, identities in failures.items():
             line.emit(events.Failed(assignment.title, np.concatenate(identities), cause))
         return tuned
@@ -185,10 +188,10 @@ class Scheduler:
             self._complete_or_split(narrower, split, part, line, failures)
 
     def _remember(self, assignment: Assignment, tuned: Tuner, line: Line) -> None:
-        if not (self._chunk_size or tuned.on_trial):
-            line.emit(events.Tuned(assignment.program.name, assignment.remembered.resumed_key, tuned.lanes))
+        if not (self._chunk_size or tuned.measuring):
+            line.emit(events.Tuned(assignment.program.name, assignment.share.resumed_key, tuned.lanes))
             if tuned.found_fastest:
-                line.emit(events.Tuned(assignment.program.name, assignment.remembered.fastest_key, tuned.lanes))
+                line.emit(events.Tuned(assignment.program.name, assignment.share.fastest_key, tuned.lanes))
 
 
 def _batch(assignment: Assignment, tuned: Tuner) -> Batch:
@@ -221,6 +224,15 @@ def _is_out_of_memory(error: Exception) -> bool:
 def _raised_by_a_run(error: Exception, assignment: Assignment) -> bool:
     """Only a call out of JAX can raise. Any other error is the device's, and would come again with every part."""
     return assignment.program.can_raise and not (_is_out_of_memory(error) or isinstance(error, SweepError))
+
+
+def _narrowed(tuned: Tuner, worker: Worker, error: Exception) -> Tuner:
+    needs, budget = size(worker.memory), size(worker.assignment.machine.budget)
+    reason = f"One run needs {needs}, and the device ran out of memory under a budget of {budget}."
+    tuned = _after_running_out(tuned, error, reason)
+    before, now = worker.batch.width, tuned.lanes * tuned.devices
+    warnings.warn(f"Out of memory with {before} runs at once; going on with {now}.", SweepWarning, stacklevel=2)
+    return tuned
 
 
 def _after_running_out(tuned: Tuner, error: Exception, if_alone: str) -> Tuner:

@@ -114,7 +114,10 @@ def update(tuner: Tuner, observed: Timed | OutOfMemory) -> Tuner:
         return _narrowed(tuner, observed.share)
     rates = {**tuner.rates, tuner.lanes: observed.seconds}
     if not tuner.measuring:
-        return dataclasses.replace(tuner, rates=rates, compile_seconds=observed.compile_seconds)
+        tuner = dataclasses.replace(tuner, rates=rates, compile_seconds=observed.compile_seconds)
+        if _too_long(tuner, tuner.lanes, observed.seconds) and not tuner.problem.chunk_size:
+            return dataclasses.replace(tuner, lanes=_lanes_in_time(tuner, observed.seconds), rates={})
+        return tuner
     if tuner.rates:
         tuner = dataclasses.replace(tuner, spent=tuner.spent + observed.compile_seconds + TRIAL_SECONDS)
     else:
@@ -149,7 +152,9 @@ def _could_repay_a_trial(problem: Problem, devices: int) -> bool:
 
 
 def _busy_lanes(problem: Problem) -> int:
-    """The fewest that keep a device busy."""
+    """The fewest that keep a device busy. Calls out of JAX are made one at a time, however many lanes there are."""
+    if problem.cost.calls_out:
+        return 1
     return math.ceil(problem.platform.busy_bytes * problem.cost.operations / problem.cost.total)
 
 
@@ -157,7 +162,7 @@ def _guess(problem: Problem) -> int:
     cost, cache = problem.cost, problem.platform.cache_bytes
     lanes = problem.budget // cost.largest if cache is None else _cached_lanes(problem, cache)
     if not problem.steps:
-        in_time = 0 if cost.open_ended else int(_CHUNK_SECONDS / _guessed_seconds(problem))
+        in_time = 0 if cost.open_ended or cost.calls_out else int(_CHUNK_SECONDS / _guessed_seconds(problem))
         lanes = min(lanes, max(in_time, _busy_lanes(problem)))
     return max(1, min(MAX_LANES, lanes, problem.safe_lanes))
 
@@ -174,6 +179,10 @@ def _cached_lanes(problem: Problem, cache: int) -> int:
 
 def _chunk_seconds(tuner: Tuner, lanes: int, rate: float) -> float:
     return rate * lanes * tuner.devices
+
+
+def _lanes_in_time(tuner: Tuner, rate: float) -> int:
+    return max(int(_CHUNK_SECONDS / _chunk_seconds(tuner, 1, rate)), _busy_lanes(tuner.problem))
 
 
 def _too_long(tuner: Tuner, lanes: int, rate: float) -> bool:
@@ -197,11 +206,10 @@ def _next_trial(tuner: Tuner, left: int) -> int | None:
     lanes, problem = _best(tuner), tuner.problem
     rate, cost = tuner.rates[lanes], tuner.compile_seconds + TRIAL_SECONDS
     chunk_seconds = _chunk_seconds(tuner, lanes, rate)
-    in_time = int(lanes * _CHUNK_SECONDS / chunk_seconds)
     if _too_long(tuner, lanes, rate):
-        wanted = [max(in_time, _busy_lanes(problem))]
+        wanted = [_lanes_in_time(tuner, rate)]
     elif not problem.steps and chunk_seconds < _OVERHEAD_SECONDS and left * rate > 2 * cost:
-        wanted = [min(in_time, _STRIDE**3 * lanes)]
+        wanted = [min(_lanes_in_time(tuner, rate), _STRIDE**3 * lanes)]
     elif tuner.spent + cost <= _TUNING_SHARE * left * rate:
         wanted = [lanes * _STRIDE, lanes // _STRIDE, 1]
     else:

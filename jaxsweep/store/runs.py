@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import safetensors
 
 from jaxsweep.store import arrays, files, index
 from jaxsweep.values import digests
@@ -18,6 +19,7 @@ from jaxsweep.values.paths import STATE, Arrays
 
 # Beyond so many files that the index lacks, it is brought up to date.
 _UNINDEXED_FILES = 8
+_RUNS = "_runs"  # Where a checkpoint keeps its identities.
 
 
 class Folders(dict[str, "ProgramFolder"]):
@@ -124,7 +126,9 @@ class ProgramFolder:
 
     def save_checkpoint(self, runs: np.ndarray, step: int, state: Sequence[np.ndarray]) -> None:
         folder, prefix = self._checkpoints(runs)
-        content = arrays.encoded([{(STATE, place): leaf for place, leaf in enumerate(state)}])
+        content = arrays.encoded(
+            [{(_RUNS,): runs[:, None].view(np.uint8)} | {(STATE, i): a for i, a in enumerate(state)}]
+        )
         saved = files.write_checked(folder, content, ".safetensors", f"{prefix}{step:012d}-")
         for path in files.listed(folder, f"{prefix}*"):
             if path < saved:
@@ -140,6 +144,13 @@ class ProgramFolder:
                     state = arrays.nest(arrays.read(path, top=STATE))[STATE]
                     return int(path.name.split("-")[1]), state
         return None
+
+    def paused(self) -> Iterator[np.ndarray]:
+        """The identities of each chunk that has a checkpoint."""
+        for name in files.names(self.path / "checkpoints", ".safetensors"):
+            with contextlib.suppress(OSError, KeyError, safetensors.SafetensorError):  # Its runs then start again.
+                digits = arrays.read(self.path / "checkpoints" / name, top=_RUNS)[_RUNS,]
+                yield np.ascontiguousarray(digits).view(f"S{digests.LENGTH}")[:, 0]
 
     def drop_checkpoints(self, chunks: Sequence[np.ndarray]) -> None:
         saved = files.listed(self.path, "checkpoints/*")

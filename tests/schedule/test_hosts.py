@@ -71,7 +71,7 @@ def test_a_host_that_is_stopped_stops_the_other_and_a_rerun_finishes(alone, rank
 
 
 FAULTY = """
-import os, jax.numpy as jnp
+import os, signal, jax.numpy as jnp
 from helpers import Walk
 from jaxsweep.schedule.worker import Worker
 
@@ -81,6 +81,8 @@ def fail(*given):
     raise OSError("the disk is on fire")
 
 def load():
+    if os.environ["RANK"] == "1" and WHERE == "signal":
+        signal.raise_signal(signal.SIGTERM)
     return fail() if os.environ["RANK"] == "1" and WHERE == "data" else None
 
 if os.environ["RANK"] == "1" and WHERE == "device":
@@ -88,13 +90,14 @@ if os.environ["RANK"] == "1" and WHERE == "device":
 """
 
 
-@pytest.mark.parametrize("where", ["data", "device"])
+@pytest.mark.parametrize("where", ["data", "device", "signal"])
 def test_a_fault_on_one_host_stops_both_with_its_cause(where):
     write_experiment("walk", "task: faulty.Walk\ndata: faulty.load\nseeds: 2\ngrid: {steps: 100000000}")
     Path("configs/faulty.py").write_text(f"WHERE = {where!r}\n{FAULTY}")
     first, second = two_hosts()
-    assert "the disk is on fire" in finish(second, status=1, timeout=60)
-    assert "Host 1 of this sweep stopped: OSError: the disk is on fire" in finish(first, status=2, timeout=20)
+    status, cause = (143, "it was interrupted") if where == "signal" else (1, "OSError: the disk is on fire")
+    finish(second, status=status, timeout=60)
+    assert f"Host 1 of this sweep stopped: {cause}" in finish(first, status=2, timeout=20)
 
 
 def test_hosts_share_a_search_and_large_states_from_python():

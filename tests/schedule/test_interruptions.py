@@ -130,3 +130,20 @@ def test_a_signal_at_start_up_stops_the_command_even_if_an_import_would_swallow_
     wait_for("importing", process)
     process.terminate()
     assert finish(process, status=128 + signal.SIGTERM, timeout=10).strip().startswith("Stopped.")
+
+
+def test_a_checkpoint_is_found_although_the_chunks_have_shifted(monkeypatch):
+    report, reported = worker.Worker._report, []
+
+    def interrupting(self, chunk, steps, seconds=None):
+        reported.append(chunk.step)
+        if len(reported) == 2:
+            raise KeyboardInterrupt
+        report(self, chunk, steps, seconds)
+
+    monkeypatch.setattr(worker, "SEGMENT_SECONDS", 0)
+    monkeypatch.setattr(worker.Worker, "_report", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        jaxsweep.sweep(Walk(steps=3), seeds=2, store="store", devices=1, chunk_size=4)
+    jaxsweep.sweep(Walk(steps=3), seeds=6, store="store", devices=1, chunk_size=4)
+    assert reported == [1, 2, 2, 3, 1, 2, 3] and not list(Path("store").glob("runs/*/checkpoints/*"))

@@ -71,3 +71,12 @@ def test_it_always_settles_on_lanes_that_fit(runs, devices, fits, platform, draw
     problem = dataclasses.replace(TASK, runs=runs, devices=devices, platform=platform, steps=draw.choice([0, 1000]))
     state, _ = settled(problem, lambda lanes: 10 ** draw.uniform(-6, 1), fits)
     assert 1 <= state.lanes <= fits and (state.lanes - 1) * state.devices < runs
+
+
+def test_a_chunk_that_turns_out_too_long_is_narrowed_at_any_time():
+    problem = dataclasses.replace(TASK, steps=0, resumed=4096)
+    assert tuner.update(tuner.init(problem), Timed(0.25, 0, 1.0, 5000)).lanes == 4
+
+
+def test_a_function_that_calls_out_of_jax_starts_with_one_lane():
+    assert tuner.init(dataclasses.replace(TASK, steps=0, cost=Cost(10, 4, 40, 0, calls_out=True))).lanes == 1
