@@ -59,11 +59,11 @@ class Progress:
         self._name = name
         self._forecast: Forecast | None = None
         self._bar: rich.progress.Progress | None = None
-        self._show_at = time.perf_counter() + _QUIET_SECONDS
+        self._show_at = 0.0
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.Queued):
-            self._forecast = Forecast(event)
+            self._forecast, self._show_at = Forecast(event), self._show_at or time.perf_counter() + _QUIET_SECONDS
         elif isinstance(event, events.Ended) and self._bar is not None:
             self._bar.stop()
             self._bar = None

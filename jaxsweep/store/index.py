@@ -20,12 +20,12 @@ _KEY_DIGITS = 16
 
 
 def keys(identities: np.ndarray | pd.Series) -> np.ndarray:
-    """The first half of each identity, as a number. Two runs that share it only cost a look into one more file."""
+    """Each identity folded into one number. Two runs that share it only cost a look into one more file."""
     if isinstance(identities, pd.Series):
-        fixed = pa.chunked_array([pa.array(identities)]).combine_chunks().cast(pa.binary(digests.LENGTH))
+        fixed = pa.table({"run": identities})["run"].combine_chunks().cast(pa.binary(digests.LENGTH))
         identities = np.frombuffer(fixed.buffers()[1], f"S{digests.LENGTH}")[fixed.offset :][: len(fixed)]
-    halves = identities.astype(f"S{_KEY_DIGITS}").tobytes().decode()
-    return np.frombuffer(bytes.fromhex(halves), ">u8").astype(np.uint64)
+    words = np.ascontiguousarray(identities).view("<u8").reshape(-1, digests.LENGTH // 8)
+    return words[:, 0] ^ (words[:, 1] << np.uint64(4))  # A hexadecimal digit varies in about half of its byte.
 
 
 def _number(digest: str) -> int:

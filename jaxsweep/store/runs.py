@@ -19,6 +19,7 @@ from jaxsweep.values.paths import STATE, Arrays
 
 # Beyond so many files that the index lacks, it is brought up to date.
 _UNINDEXED_FILES = 8
+_MANY_RUNS = 10_000  # A call with more reads those files, which is quicker than searching them first.
 _RUNS = "_runs"  # Where a checkpoint keeps its identities.
 
 
@@ -80,10 +81,9 @@ class ProgramFolder:
                 unreadable.add(digest)
         read = {digest: self._keys[digest] for digest in unindexed if digest not in unreadable}
         found = known.holders(wanted, by_digest) | unreadable
-        if read:
-            held = pd.Series(np.concatenate(list(read.values()))).isin(wanted).to_numpy()
-            ends = np.cumsum([len(keys) for keys in read.values()])
-            found.update(digest for digest, part in zip(read, np.split(held, ends), strict=False) if part.any())
+        for digest, keys in read.items():
+            if len(wanted) > _MANY_RUNS or np.isin(keys, wanted).any():
+                found.add(digest)
         if may_write and len(read) > _UNINDEXED_FILES:
             known.extend(read)
             self._keys.clear()
