@@ -2,11 +2,19 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from jaxsweep import unstable
+
+
+class Effort(NamedTuple):
+    """Settings of the compiler, for work that is expected to take up to so many seconds."""
+
+    name: str
+    seconds: float
+    options: Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Platform:
         lanes_in_turn: Up to this many lanes, what a run does only once compiles faster without `vmap`.
         unroll: How many turns of a short recurrence to unroll, as a loop costs a launch for each.
         fast_products: The narrow float that its matrix units multiply fastest, if there is one.
+        efforts: From the quickest to compile to the quickest to run.
     """
 
     name: str
@@ -46,9 +55,13 @@ class Platform:
     lanes_in_turn: int = 0
     unroll: int = 20
     fast_products: str | None = "bfloat16"
-    compiler_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    efforts: tuple[Effort, ...] = (Effort("full", float("inf"), {}),)
+
+    def effort(self, seconds: float) -> Effort:
+        return next(effort for effort in self.efforts if seconds <= effort.seconds)
 
 
+_LEVEL, _OLD_EMITTERS = "xla_backend_optimization_level", {"xla_cpu_use_fusion_emitters": False}
 CPU = Platform(
     "cpu",
     scale="laptop",
@@ -64,9 +77,18 @@ CPU = Platform(
     lanes_in_turn=64,
     unroll=1,
     fast_products=None,
+    # These compile in about an eighth, a quarter and two fifths of the full time, and run 6, 2 and 1.05 times as long.
+    efforts=(
+        Effort("least", 0.06, {_LEVEL: 0} | _OLD_EMITTERS),
+        Effort("low", 0.5, {_LEVEL: 1} | _OLD_EMITTERS),
+        Effort("medium", 30, {_LEVEL: 1}),
+        Effort("full", float("inf"), {}),
+    ),
 )
 # By default XLA shares out its autotuning, and waits a day for hosts that are compiling something else, or nothing.
-GPU = Platform("gpu", reserves_fraction=True, compiler_options={"xla_gpu_shard_autotuning": False})
+GPU = Platform(
+    "gpu", reserves_fraction=True, efforts=(Effort("full", float("inf"), {"xla_gpu_shard_autotuning": False}),)
+)
 TPU = Platform("tpu", has_float64=False)
 PLATFORMS = {platform.name: platform for platform in (CPU, GPU, TPU)}
 

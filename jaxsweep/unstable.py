@@ -1,6 +1,8 @@
 """The parts of JAX that promise no stability. No other module imports them, so upgrades are mended here."""
 
+import functools
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,9 +30,22 @@ def is_jax_own(jaxpr: Any) -> bool:
     return os.path.dirname(jax.__file__) + os.sep in (jaxpr.debug_info.func_src_info or "")
 
 
-def without_dead_code(jaxpr: Any) -> tuple[Any, list[bool]]:
-    """The program without what its outputs do not need, and which of its inputs are left."""
-    return dce_jaxpr(jaxpr, True)
+def without_dead_code(jaxpr: Any) -> Any:
+    """The program without what its outputs do not need. It keeps all its inputs and constants."""
+    return dce_jaxpr(jaxpr, True, instantiate=True)[0]
+
+
+@functools.cache
+def is_jax_primitive(primitive: Any) -> bool:
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax._src.")]
+    return vars(jax.lax).get(f"{primitive.name}_p") is primitive or any(
+        member is primitive for module in modules for member in vars(module).values()
+    )
+
+
+def random_context(eqn: Any) -> dict[str, Any]:
+    """The options under which an equation was traced that change what it draws."""
+    return {"partitionable": eqn.ctx.threefry_partitionable}
 
 
 def bind(eqn: Any, values: Sequence[Any]) -> Sequence[Any]:

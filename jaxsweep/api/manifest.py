@@ -28,10 +28,10 @@ class Manifest:
         return np.argsort(self._identities)
 
     def fail(self, identities: np.ndarray, cause: str) -> None:
-        """Marks some runs of one group."""
         rows = self._order[np.searchsorted(self._identities, identities, sorter=self._order)]
-        self._fates.append(self._fates[self._fate_of[rows[0]]] | {"exception": cause})
-        self._fate_of[rows] = len(self._fates) - 1
+        before, index = np.unique(self._fate_of[rows], return_inverse=True)
+        self._fate_of[rows] = len(self._fates) + index
+        self._fates += [self._fates[fate] | {"exception": cause} for fate in before]
 
     @functools.cached_property
     def _named(self) -> pd.DataFrame:

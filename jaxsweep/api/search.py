@@ -88,13 +88,13 @@ class Halving:
         session.point_out_idle_axes(runs)
         stepped = all(program.settings.steps for program in session.catalog.programs())
         require(stepped, "Halving needs a jaxsweep.Task with steps: a plain function cannot be stopped early.")
-        rounds, since = [], 0.0
+        rounds = []
         for rung in reversed(range(self.rungs)):
             until = float(self.factor) ** -rung
-            rounds.append(session.compute(runs, since, until, searching=True))
+            rounds.append(session.compute(runs, until, searching=True))
             configuration, ranked = _ranked(rounds[-1], runs, self.metric, self.maximize)
             survivors = ranked.index[ranked["eligible"]][: math.ceil(len(ranked) / self.factor)]
-            runs, since = runs.take(np.flatnonzero(np.isin(configuration, survivors))), until
+            runs = runs.take(np.flatnonzero(np.isin(configuration, survivors)))
             if not len(runs):
                 break
         return _combined(rounds)

@@ -8,15 +8,18 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxsweep.api import planning
 from jaxsweep.api.manifest import Manifest
+from jaxsweep.api.planning import Planner, Wanted
+from jaxsweep.compile import curves
 from jaxsweep.compile.catalog import Catalog, Outcome
 from jaxsweep.compile.inputs import Shared
-from jaxsweep.compile.program import Program
+from jaxsweep.compile.program import Member
 from jaxsweep.describe.grid import Runs
 from jaxsweep.describe.groups import Group
 from jaxsweep.describe.schema import Schema
@@ -27,13 +30,14 @@ from jaxsweep.listen.tally import Tally
 from jaxsweep.read.results import Results
 from jaxsweep.schedule import events, machine
 from jaxsweep.schedule.assignment import Assignment
-from jaxsweep.schedule.chunk import Chunk
 from jaxsweep.schedule.hosts import Hosts
-from jaxsweep.schedule.scheduler import Line, Scheduler, TooLargeError
+from jaxsweep.schedule.scheduler import Scheduler, TooLargeError
 from jaxsweep.store import sweeps
-from jaxsweep.store.runs import Folders
 from jaxsweep.store.versions import Evidence
 from jaxsweep.values.digests import digest
+
+_PREVIEWED = ["program", "runs", "stored", "chunk_width", "memory", "exception"]
+Outcomes = Sequence[tuple[Group, Outcome]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,19 +48,11 @@ class Options:
     chunk_size: int | None = None
     memory: int | str | None = None
     progress: bool = False
+    lasting: bool = True  # Whether the store outlives the results.
 
     def __post_init__(self) -> None:
         require_count(1 if self.chunk_size is None else self.chunk_size, "chunk_size")
         require_flag(self.progress, "progress")
-
-
-class Span(NamedTuple):
-    """A group's program, and the steps between which a round takes its runs."""
-
-    group: Group
-    program: Program
-    since: int
-    until: int
 
 
 class Session:
@@ -68,10 +64,12 @@ class Session:
         self.schema, self.name, self._store, self._notes, self._hosts = schema, name, store, notes, hosts
         # By whether they are for double precision, which a TPU leaves to its host.
         self._machines = {each: machine.Machine.of(options.devices, options.memory, each) for each in (False, True)}
-        shared, self._folders = Shared(data), Folders(store)
+        shared = Shared(data)
+        self._planner = Planner(lambda settings: self._machines[settings.float64], options.lasting)
+        self._trajectories: set[str] = set()
         self.catalog = Catalog(schema, shared, lambda settings: self._machines[settings.float64].devices[0])
         self._scheduler = Scheduler(shared.arrays, options.chunk_size)
-        self.tally, self._saving = Tally(), Saving(self._folders)
+        self.tally, self._saving = Tally(), Saving(store)
         self._listeners: list[events.Listener] = [self._saving, self.tally, Failures(name)]
         if options.progress:
             self._listeners.append(Progress(name))
@@ -83,6 +81,7 @@ class Session:
             "fields": list(self.schema.fields),
             **Evidence(self.catalog.digests, self.catalog.code).about(),
             "maximized": sorted({each.keep_best for each in settings if each.keep_best and each.maximize}),
+            "trajectories": sorted(self._trajectories),
             "notes": self._notes,
         }
 
@@ -102,45 +101,48 @@ class Session:
 
     def preview(self, runs: Runs) -> pd.DataFrame:
         """A row for each program: its runs, how many are stored, and the chunks that it would start with."""
-        rows = []
-        for group, outcome in self.trace(runs):
-            row: dict[str, Any] = {"program": group.title or self.name, "runs": len(group), "stored": 0}
-            row |= {"chunk_width": 0, "memory": 0, "exception": ""}
+        outcomes = self.trace(runs)
+        wanted = {each.member: each for each in _wanted(outcomes, until=1)}
+        everything = [events.Missing.of(np.arange(len(each.group))) for each in wanted.values()]
+        plan = self._planner.assignments(list(wanted.values()), everything, searching=False)
+        rows = [self._previewed(each.title, [wanted[member] for member in each.members]) for each in plan]
+        for group, outcome in outcomes:
             if isinstance(outcome, Exception):
-                row["exception"] = one_line(outcome)
-            else:
-                span = Span(group, outcome, 0, outcome.settings.steps)
-                share = self._look_up(span, np.arange(len(group)))
-                row["stored"] = len(group) - len(share.rows)
-                try:
-                    if len(share.rows):
-                        assignment = self._assignment(span, share)
-                        row["chunk_width"], row["memory"] = self._scheduler.preview(assignment)
-                except TooLargeError as error:
-                    row["exception"] = one_line(error)
-            rows.append(row)
-        return pd.DataFrame(rows)
+                rows.append({"program": group.title, "runs": len(group), "stored": 0, "exception": one_line(outcome)})
+        table = pd.DataFrame([{"chunk_width": 0, "memory": 0, "exception": ""} | row for row in rows])
+        return table.replace({"program": {"": self.name}})[_PREVIEWED]
 
-    def compute(self, runs: Runs, since: float = 0, until: float = 1, searching: bool = False) -> Results:
-        """One round: takes the runs that the store lacks from one share of their steps to another.
+    def _previewed(self, title: str, wanted: Sequence[Wanted]) -> dict[str, Any]:
+        missing, runs = list(map(self._missing, wanted)), sum(len(each.group) for each in wanted)
+        row: dict[str, Any] = {"program": title, "runs": runs, "stored": runs - sum(len(m.rows) for m in missing)}
+        line = events.Line(lambda event: None, self._saving.restore, self._saving.recall)
+        try:
+            for first in self._planner.assignments(wanted, missing, searching=False)[:1]:
+                row["chunk_width"], row["memory"] = self._scheduler.preview(first, line)
+        except TooLargeError as error:
+            row["exception"] = one_line(error)
+        return row
+
+    def compute(self, runs: Runs, until: float = 1, searching: bool = False) -> Results:
+        """One round: takes the runs that the store lacks to a share of their steps, from as far as they have come.
 
         While `searching`, executables stay in memory for the next round.
         """
-        outcomes, manifest, spans = self.trace(runs, searching), Manifest(runs, until), []
+        outcomes, manifest = self.trace(runs, searching), Manifest(runs, until)
+        wanted = _wanted(outcomes, until)
+        self._trajectories.update(each.member.trajectory for each in wanted if each.member.steps)
+        for group, member, last in wanted:
+            manifest.add(group, _base=member.name, _program=member.name_at(last))
         for group, outcome in outcomes:
             if isinstance(outcome, Exception):
                 manifest.add(group, exception=one_line(outcome))
-            else:
-                first, last = (math.ceil(share * outcome.settings.steps) for share in (since, until))
-                spans.append(Span(group, outcome, first, last))
-                manifest.add(group, _base=outcome.name, _program=outcome.name_at(last))
 
         with self._timing("plan"):
-            opening = self._hosts.share(lambda: self._open(manifest, outcomes, spans))
-        assignments = self._assignments(opening, outcomes, spans)
+            opening = self._hosts.share(lambda: self._open(manifest, outcomes, wanted))
+            assignments = self._assignments(opening, outcomes, wanted, searching)
         try:
-            with self._hosts.serving(self._emit, self._saving.restore) as (emit, restore):
-                self._scheduler.run(assignments, Line(emit, restore), searching, tolerant=self._hosts.count == 1)
+            with self._hosts.serving(self._emit, self._saving.restore, self._saving.recall) as stand_ins:
+                self._scheduler.run(assignments, events.Line(*stand_ins), searching, tolerant=self._hosts.count == 1)
         finally:
             self._emit(events.Ended())
         return self._results(manifest, searching)
@@ -161,57 +163,40 @@ class Session:
         yield
         self.tally.seconds[phase] += time.perf_counter() - began
 
-    def _open(
-        self, manifest: Manifest, outcomes: Sequence[tuple[Group, Outcome]], spans: Sequence[Span]
-    ) -> events.Opening:
-        """On the leader: records the round, and finds what each host has to do."""
+    def _open(self, manifest: Manifest, outcomes: Outcomes, wanted: Sequence[Wanted]) -> events.Opening:
+        """On the leader: records the round, and finds what the store lacks."""
         sweeps.open_store(self._store, create=True)
         sweeps.record(self._store, self.name, manifest.rows(), self.about())
-        count, shares, runs, work = self._hosts.count, [], 0, 0.0
-        for number, span in enumerate(spans):
-            # Stored runs count too, so that a resumed host finds its own checkpoints. Small groups take turns.
-            parts = np.array_split(np.arange(len(span.group)), count)
-            shares.append([self._look_up(span, parts[(rank - number) % count]) for rank in range(count)])
-            missing = sum(len(share.rows) for share in shares[-1])
-            runs, work = runs + missing, work + missing * span.program.work(span.until - span.since)
-        programs = len([share for by_host in shares for share in by_host if len(share.rows)])
-        self._emit(events.Queued(runs, work, programs, count))
-        for group, outcome in outcomes:
-            if isinstance(outcome, Exception):
-                self._emit(events.Failed(group.title, group.identities, one_line(outcome)))
-        return events.Opening(_summary(outcomes), [span.program.name for span in spans], shares)
+        names = [(each.member.name, each.member.trajectory) for each in wanted]
+        return events.Opening(_summary(outcomes), names, list(map(self._missing, wanted)))
 
-    def _look_up(self, span: Span, rows: np.ndarray) -> events.Share:
-        identities, hardware = span.group.identities, self._machines[span.program.settings.float64].hardware
-        folder, widths = self._folders[span.program.name_at(span.until)], self._folders[span.program.name]
-        key = hardware + digest(identities[rows].tobytes())
-        missing, paused = rows[folder.missing(identities[rows])], np.zeros(0, int)
-        for runs in folder.paused():
-            found = missing[np.isin(identities[missing], runs)]
-            paused = found if len(found) == len(runs) else paused
-        missing = np.concatenate([paused, missing[~np.isin(missing, paused)]])
-        return events.Share(missing, len(paused), key, hardware, widths.width(key), widths.width(hardware))
+    def _missing(self, wanted: Wanted) -> events.Missing:
+        group, member, until = wanted
+        rows = self._saving.folders[member.name_at(until)].missing(group.identities)
+        if not (member.steps and len(rows)):
+            return events.Missing.of(rows)
+        runs, stride = group.take(rows).trajectories(), curves.stride(member.steps)
+        return events.Missing(rows, self._saving.states(member.trajectory).latest(runs, until, stride))
 
     def _assignments(
-        self, opening: events.Opening, outcomes: Sequence[tuple[Group, Outcome]], spans: Sequence[Span]
+        self, opening: events.Opening, outcomes: Outcomes, wanted: Sequence[Wanted], searching: bool
     ) -> list[Assignment]:
-        summary, names, shares = opening
-        if not self._hosts.leads and summary != _summary(outcomes):
-            faults = [one_line(outcome) for _, outcome in outcomes if isinstance(outcome, Exception)]
-            raise ConfigError(" ".join(["The hosts have different code, data or grids.", *faults[:1]]))
-        found = []
-        for span, name, by_host in zip(spans, names, shares, strict=True):
-            if len((share := by_host[self._hosts.rank]).rows):
-                # A program that is never reused has another name on each host, and the leader's counts.
-                named = span._replace(program=dataclasses.replace(span.program, name=name))
-                found.append(self._assignment(named, share))
-        return found
-
-    def _assignment(self, span: Span, share: events.Share) -> Assignment:
-        group, program = span.group.take(share.rows), span.program
-        runs = Chunk(group.identities, group.inputs, seconds=np.zeros(len(group)))
-        where = self._machines[program.settings.float64]
-        return Assignment(group.title, program, where, runs, span.since, span.until, share)
+        """This host's. On the leader, it also tells the listeners what is ahead."""
+        faults = [(group, one_line(outcome)) for group, outcome in outcomes if isinstance(outcome, Exception)]
+        if not self._hosts.leads and opening.summary != _summary(outcomes):
+            raise ConfigError(f"The hosts have different code, data or grids. {faults[0][1] if faults else ''}")
+        # A program that is never reused has other names on each host, and the leader's count.
+        named = [
+            each._replace(member=dataclasses.replace(each.member, name=name, trajectory=trajectory))
+            for each, (name, trajectory) in zip(wanted, opening.names, strict=True)
+        ]
+        whole, count = self._planner.assignments(named, opening.missing, searching), self._hosts.count
+        if self._hosts.leads:
+            runs, work = sum(len(each.runs) for each in whole), sum(len(each.runs) * each.work for each in whole)
+            self._emit(events.Queued(runs, work, sum(min(count, len(each.runs)) for each in whole), count))
+            for group, cause in faults:
+                self._emit(events.Failed(group.title, group.identities, cause))
+        return planning.share(whole, self._hosts.rank, count)
 
     def _results(self, manifest: Manifest, searching: bool) -> Results:
         """The round's runs beside their results. Only the leader need see the store."""
@@ -225,14 +210,19 @@ class Session:
                 sweeps.record(self._store, self.name, rows, self.about())
                 if failures[0].too_large and not searching and (rows["exception"] != "").all():
                     raise TooLargeError(failures[0].cause)
-            joined = sweeps.join(self._folders, rows)
+            joined = sweeps.join(self._saving.folders, rows)
             return joined if self._hosts.count == 1 else joined.to_parquet(), self.tally.computed
 
         rows, self.tally.computed = self._hosts.share(close)
         return Results(self.name, rows if self._hosts.count == 1 else pd.read_parquet(io.BytesIO(rows)), self.about())
 
 
-def _summary(outcomes: Sequence[tuple[Group, Outcome]]) -> str:
+def _wanted(outcomes: Outcomes, until: float) -> list[Wanted]:
+    members = [(group, outcome) for group, outcome in outcomes if isinstance(outcome, Member)]
+    return [Wanted(group, member, math.ceil(until * member.steps)) for group, member in members]
+
+
+def _summary(outcomes: Outcomes) -> str:
     """Equal on hosts that have the same runs and the same programs for them."""
     parts = [(digest(group.identities.tobytes()), getattr(outcome, "digest", None)) for group, outcome in outcomes]
     return digest(repr(parts))

@@ -73,7 +73,7 @@ def sweep(
     temporary = _Temporary() if store is None else None
     root = Path(store or "").expanduser() if temporary is None else temporary.path
     with _stopping_cleanly(store, temporary), hosts.together() as all_hosts:
-        schema, options = _schema(task, grid), Options(devices, chunk_size, memory, progress)
+        schema, options = _schema(task, grid), Options(devices, chunk_size, memory, progress, lasting=store is not None)
         valid = name is None or (isinstance(name, str) and 0 < len(name.encode()) <= 80)
         require(valid, "name must be 1 to 80 bytes of text.")
         grid = grid if search else checked(expand(schema, grid, seeds, samples))

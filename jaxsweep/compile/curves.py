@@ -1,4 +1,8 @@
-"""The curves that a task's metrics leave, in a fixed number of points."""
+"""The curves that a task's metrics leave, in a fixed number of points.
+
+A run is cut into stretches of one length, the stride, and a curve keeps the last value in each. The stride is a power
+of two, so that the curve of a longer run follows from that of a shorter one.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -15,43 +19,60 @@ POINTS = 100
 class Sparse(NamedTuple):
     """A metric that has a value only now and then. Row 0 has its first values, and row 1 the last of each stretch."""
 
-    values: jax.Array
-    steps: jax.Array
-    seen: jax.Array
+    values: Any
+    steps: Any
+    seen: Any
 
 
-Curve = jax.Array | Sparse
+Curve = Any  # An array of POINTS values, or a `Sparse`.
 
 
-class Recorder:
-    """Cuts a run into stretches of one length, and keeps the last value in each."""
+def stride(steps: int) -> int:
+    """
+    >>> stride(100), stride(101), stride(1000)
+    (1, 2, 16)
+    """
+    return 1 << (math.ceil(max(1, steps) / POINTS) - 1).bit_length()
 
-    def __init__(self, steps: int) -> None:
-        self._stride = max(1, math.ceil(steps / POINTS))
-        self.steps = np.minimum(np.arange(0, steps, self._stride) + self._stride, steps).astype(np.int32)
 
-    def empty(self, sparse: bool) -> Curve:
-        if not sparse or self._stride == 1:
-            return jnp.full(len(self.steps), jnp.nan, float)
-        return Sparse(jnp.full((2, POINTS), jnp.nan, float), jnp.zeros((2, POINTS), jnp.int32), jnp.int32(0))
+def empty(sparse: bool) -> Curve:
+    if not sparse:
+        return jnp.full(POINTS, jnp.nan, float)
+    return Sparse(jnp.full((2, POINTS), jnp.nan, float), jnp.zeros((2, POINTS), jnp.int32), jnp.int32(0))
 
-    def added(self, curve: Curve, index: jax.Array, value: jax.Array) -> Curve:
-        stretch = index // self._stride
-        if not isinstance(curve, Sparse):
-            return jax.lax.dynamic_update_index_in_dim(curve, value, stretch, 0)
-        present = ~jnp.isnan(value)
-        here = present & (jnp.arange(POINTS) == jnp.stack([curve.seen, stretch])[:, None])
-        return Sparse(
-            jnp.where(here, value, curve.values), jnp.where(here, index + 1, curve.steps), curve.seen + present
-        )
 
-    def finished(self, curves: dict[str, Curve]) -> dict[str, Any]:
-        """The curves with their common `step`, and the steps of those that have their own, with 0 for no point."""
-        values, own_steps = {"step": jnp.asarray(self.steps)}, {}
-        for name, curve in curves.items():
-            if isinstance(curve, Sparse):
-                row = jnp.where(curve.seen > POINTS, 1, 0)
-                values[name], own_steps[name] = curve.values[row], curve.steps[row]
-            else:
-                values[name] = curve
-        return {**values, CURVE_STEPS: own_steps}
+def added(curve: Curve, index: jax.Array, stride: jax.Array, value: jax.Array) -> Curve:
+    stretch = jax.lax.div(index, stride)
+    if not isinstance(curve, Sparse):
+        return jax.lax.dynamic_update_index_in_dim(curve, value, stretch, 0)
+    present = ~jnp.isnan(value)
+    here = present & (jnp.arange(POINTS) == jnp.stack([curve.seen, stretch])[:, None])
+    return Sparse(jnp.where(here, value, curve.values), jnp.where(here, index + 1, curve.steps), curve.seen + present)
+
+
+def thinned(curve: Curve, step: int, old: int, new: int) -> Curve:
+    """Stacked curves, as they would stand after `step` steps with the stride `new` in place of `old`."""
+    sparse = isinstance(curve, Sparse)
+    before = curve.values[:, 1] if sparse else curve
+    values, steps = np.full_like(before, np.nan), np.zeros(before.shape, np.int32)
+    for stretch in range(math.ceil(step / old)):
+        rows, place = ~np.isnan(before[:, stretch]) if sparse else slice(None), stretch * old // new
+        values[rows, place] = before[rows, stretch]
+        if sparse:
+            steps[rows, place] = curve.steps[rows, 1, stretch]
+    if not sparse:
+        return values
+    return Sparse(np.stack([curve.values[:, 0], values], 1), np.stack([curve.steps[:, 0], steps], 1), curve.seen)
+
+
+def finished(curves: dict[str, Curve], runs: int, steps: int, last: int) -> dict[str, Any]:
+    """Stacked curves that have reached step `last` of `steps`, with their `step`. A sparse one has steps of its own."""
+    ends = np.minimum(np.arange(0, last, stride(steps)) + stride(steps), last).astype(np.int32)
+    found: dict[str, Any] = {"step": np.tile(ends, (runs, 1)), CURVE_STEPS: {}}
+    for name, curve in curves.items():
+        if isinstance(curve, Sparse):
+            rows = np.arange(runs), (curve.seen > POINTS).astype(int)
+            found[name], found[CURVE_STEPS][name] = curve.values[rows], curve.steps[rows]
+        else:
+            found[name] = curve[:, : len(ends)]
+    return found

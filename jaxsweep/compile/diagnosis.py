@@ -1,8 +1,12 @@
-"""Finding code whose one trace cannot stand for all of a group's runs, and saying what to do about it."""
+"""Finding what one trace of a run cannot stand for: a field whose Python value it needs, or a draw from NumPy."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import jax
+
+from jaxsweep.compile.inputs import Shared
 from jaxsweep.compile.recording import Recording, record
 from jaxsweep.describe.groups import Inputs
 from jaxsweep.describe.schema import Schema
@@ -15,62 +19,83 @@ class UntraceableError(ConfigError):
     """No run of the task can be batched as it is written."""
 
 
-def faithful(schema: Schema, static: Mapping[str, Any], settings: Settings, inputs: Inputs, shared: Any) -> Recording:
-    """Records a run, and refuses it unless the recording is right for every seed and batched value."""
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """One group's run, to be traced in various ways."""
 
-    def recorded(names: list[str], values: Mapping[str, Any]) -> Recording:
-        traced = Inputs(inputs.seed, {name: inputs.values[name] for name in names})
-        return record(schema, {**static, **values}, settings, traced, shared)
+    schema: Schema
+    values: Mapping[str, Any]
+    settings: Settings
+    inputs: Inputs
+    shared: Shared
 
-    def traces_with(names: list[str]) -> bool:
-        return _outline(lambda: recorded(names, {})) is not None
+    def recorded(self, unbatched: Collection[str] = (), values: Mapping[str, Any] | None = None) -> Recording:
+        batched = {name: shape for name, shape in self.inputs.values.items() if name not in unbatched}
+        given = {**self.values, **(values or {})}
+        return record(self.schema, given, self.settings, Inputs(self.inputs.seed, batched), self.shared)
 
-    batched = list(inputs.values)
-    try:
-        recording = recorded(batched, {})
-    except Exception as error:
-        if batched and traces_with([]) and (blamed := [name for name in batched if not traces_with([name])]):
-            raise _needs_value(schema, blamed, type(error).__name__) from error
-        raise
-    # A first call may differ from all later ones, as it does if it imports a module or fills a cache.
-    first, recording = recording.outline(), recorded(batched, {})
-    if first != (second := recording.outline()) and second != recorded(batched, {}).outline():
-        raise UntraceableError(
-            f"{schema.name} computes something else each time it is called, as it does if it reads the clock, or draws "
-            "from NumPy or `random` without seeding them there. All seeds would share one such value. "
-            "Draw with jax.random and the run's key, seed the generator inside the run, "
-            "or make the values beforehand and pass them as `data`."
-        )
+    def _outline(self, unbatched: Collection[str] = (), values: Mapping[str, Any] | None = None) -> str | None:
+        try:
+            return self.recorded(unbatched, values).outline
+        except Exception:
+            return None
 
-    def tells_apart(name: str, index: int) -> bool:
-        """Python asks no object about `is`, so the run is traced with an option, and with a stand-in for it."""
-        options, others = schema.fields[name].options, [other for other in batched if other != name]
-        real = _outline(lambda: recorded(others, {name: options[index]}))
-        return real is not None and real != _outline(lambda: recorded(others, {name: Choice(options, index)}))
+    def python_fields(self, error: Exception) -> list[str]:
+        """After an `error` with all of them batched: the fields that the code needs as Python values, if any."""
+        needed = list(self.inputs.values)
+        if not needed or self._outline(needed) is None:
+            # This one value may be at fault as well, and then each value must get its own chance.
+            return needed if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError) else []
+        for name in list(needed):
+            fewer = [other for other in needed if other != name]
+            if fewer and self._outline(fewer) is not None:
+                needed = fewer
+        return needed
 
-    for name in batched:
-        options = schema.fields[name].options
-        if schema.fields[name].marker == BATCHED:
-            alike = set(map(type, options)) in ({str}, {int})  # Only `isinstance` can see these, and one shows that.
-            if any(tells_apart(name, index) for index in range(1 if alike else len(options))):
-                raise _needs_value(schema, [name], "it is tested with `is`, `isinstance` or the like")
-    return recording
+    def misread_choices(self) -> list[str]:
+        """`Batched` choices that the code tells from a stand-in without asking it, as `is` and `isinstance` do."""
+        misread = []
+        for name in self.inputs.values:
+            field = self.schema.fields[name]
+            if field.marker == BATCHED and field.options:
+                # Only `isinstance` can see text or numbers, and any one of them shows that.
+                alike = set(map(type, field.options)) in ({str}, {int})
+                if any(self._tells_apart(name, index) for index in range(1 if alike else len(field.options))):
+                    misread.append(name)
+        return misread
 
+    def _tells_apart(self, name: str, index: int) -> bool:
+        options = self.schema.fields[name].options
+        real = self._outline([name], {name: options[index]})
+        return real is not None and real != self._outline([name], {name: Choice(options, index)})
 
-def _outline(recorded: Callable[[], Recording]) -> str | None:
-    try:
-        return recorded().outline()
-    except Exception:
-        return None
+    def can_go_on(self, recording: Recording) -> bool:
+        """Whether a longer run computes the same, as it does unless `steps` is read for more than stopping.
 
+        It is true if no field sets the length, as nothing is then known. Either way the run is traced again, and
+        refused if that gives something else.
+        """
+        longer = self._longer()
+        if longer and self._outline(values=longer) == recording.outline:
+            return True
+        # A first call may differ from all later ones, as it does if it fills a cache.
+        if (second := self._outline()) != recording.outline and second != self._outline():
+            raise UntraceableError(
+                f"{self.schema.name} computes something else each time it is called, as it does if it reads the "
+                "clock, or draws from NumPy or `random` without seeding them there. All seeds would share one such "
+                "value. Draw with jax.random and the run's key, seed the generator inside the run, or make the values "
+                "beforehand and pass them as `data`."
+            )
+        return bool(self.settings.steps) and not longer
 
-def _needs_value(schema: Schema, blamed: list[str], cause: str) -> UntraceableError:
-    field, remedy = schema.fields[blamed[0]], "drop `Batched` from its annotation"
-    if not field.options:
-        kind = "np.ndarray" if field.ndim else "float"
-        remedy = f"annotate it as `{field.name.rpartition('.')[2]}: jaxsweep.Static[{kind}]`"
-    return UntraceableError(
-        f"{schema.name} needs the Python value of {' and '.join(blamed)}, which is batched ({cause}). "
-        f"To compile each value apart, {remedy}; to keep it batched, "
-        "use jnp.where or jaxsweep.select in place of `if`, `int()` and the like."
-    )
+    def _longer(self) -> dict[str, Any]:
+        """A change of one whole-numbered field that makes the run longer."""
+        whole = [name for name, value in self.values.items() if type(value) is int and name not in self.inputs.values]
+        for name in whole if self.settings.steps else ():
+            change = {name: 2 * self.values[name]}
+            try:
+                if Settings.of(self.schema, {**self.values, **change}).steps > self.settings.steps:
+                    return change
+            except Exception:
+                continue
+        return {}

@@ -1,6 +1,7 @@
 """A program's stages batched to a width and compiled, as `jit(shard_map(vmap(stage)))`, and the one cache of them."""
 
 import dataclasses
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,23 +12,25 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsweep import background
-from jaxsweep.compile import kernels
+from jaxsweep.compile import kernels, sharing
 from jaxsweep.compile.program import Program, Stage
-from jaxsweep.platforms import Platform
+from jaxsweep.platforms import Effort, Platform
 
 EACH, ALL = PartitionSpec("run"), PartitionSpec()
 # The arguments of a stage: inputs, shared data, own arrays, carry and span.
 _SPECS = (EACH, ALL, EACH, EACH, ALL)
 _CARRY = 3
-_PROGRAMS_BETWEEN_CLEARINGS = 8
+_PROGRAMS_BETWEEN_CLEARINGS = 16
+_unknown: set[str] = set()
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """`lanes` runs on each of some devices."""
+    """`lanes` runs on each of some devices. The `uniform` inputs are the same in all lanes of a device."""
 
     lanes: int
     devices: tuple[Any, ...]
+    uniform: frozenset[str]
     platform: Platform = dataclasses.field(compare=False)
 
     @property
@@ -38,12 +41,8 @@ class Batch:
         return NamedSharding(Mesh(np.array(self.devices), ("run",)), spec)
 
     def spread(self, tree: Any) -> Any:
-        """Up to `width` runs over the devices. Idle lanes repeat the last run."""
-
-        def padded(leaf: np.ndarray) -> np.ndarray:
-            return leaf if len(leaf) == self.width else leaf[np.minimum(np.arange(self.width), len(leaf) - 1)]
-
-        return self._placed(jax.tree.map(padded, tree), EACH)
+        """Arrays with a row for each lane, over the devices."""
+        return self._placed(tree, EACH)
 
     def replicate(self, tree: Any) -> Any:
         return self._placed(tree, ALL)
@@ -75,36 +74,37 @@ class Executables:
     """Compiles in the background, and keeps what it has compiled until it is told to `keep` less."""
 
     def __init__(self) -> None:
-        self._futures: dict[tuple[str, Batch, str], Future[Executable]] = {}
+        self._futures: dict[tuple[str, Batch, str, str], Future[Executable]] = {}
         self._released = 0
 
-    def request(self, program: Program, batch: Batch, stage: Stage) -> Future[Executable]:
-        key = (program.name, batch, stage.name)
+    def request(self, program: Program, batch: Batch, stage: Stage, effort: Effort) -> Future[Executable]:
+        key = (program.key, batch, stage.name, effort.name)
         if key not in self._futures:
-            self._futures[key] = _compile(stage, batch, is_hot=stage is program.hot)
+            self._futures[key] = _compile(program, stage, batch, effort)
         return self._futures[key]
 
     def keep(self, program: Program, batch: Batch | None) -> None:
         """Forgets a program's executables for every other batch."""
-        self._futures = {key: f for key, f in self._futures.items() if key[0] != program.name or key[1] == batch}
+        self._futures = {key: f for key, f in self._futures.items() if key[0] != program.key or key[1] == batch}
         if batch is None:
             self._released += 1
             if self._released % _PROGRAMS_BETWEEN_CLEARINGS == 0:
                 jax.clear_caches()  # JAX's own caches would otherwise grow with every program.
 
 
-def _compile(stage: Stage, batch: Batch, is_hot: bool) -> Future[Executable]:
+def _compile(program: Program, stage: Stage, batch: Batch, effort: Effort) -> Future[Executable]:
     began, x64, platform = time.perf_counter(), jax.enable_x64.value, batch.platform
-    used_once = not is_hot and batch.lanes <= platform.lanes_in_turn
+    used_once = stage is not program.hot and batch.lanes <= platform.lanes_in_turn and sharing.SEED not in batch.uniform
     would_hang = platform.lapack_can_hang and batch.lanes > stage.safe_lanes
+    in_turn = batch.lanes == 1 or used_once or would_hang
     try:
-        lowered = _lower(stage, batch, in_turn=batch.lanes == 1 or used_once or would_hang)
+        lowered = _lower(stage, batch, None if in_turn else sharing.varying_arguments(program, batch.uniform))
     except NotImplementedError:  # JAX cannot batch one of its operations.
-        lowered = _lower(stage, batch, in_turn=True)
+        lowered = _lower(stage, batch, None)
 
     def compile_it() -> Executable:
         with jax.enable_x64(x64):  # The setting holds for one thread only.
-            compiled = lowered.compile(dict(platform.compiler_options) or None)
+            compiled = _compiled(lowered, effort)
         # XLA's own peak figure is wrong on a CPU; this sum matches what is really used.
         sizes = compiled.memory_analysis()
         memory = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes
@@ -114,7 +114,20 @@ def _compile(stage: Stage, batch: Batch, is_hot: bool) -> Future[Executable]:
     return background.start(compile_it)
 
 
-def _lower(stage: Stage, batch: Batch, in_turn: bool) -> Any:
+def _compiled(lowered: Any, effort: Effort) -> Any:
+    """XLA's options come and go between its versions, and one that it does not have is left out."""
+    try:
+        return lowered.compile({name: value for name, value in effort.options.items() if name not in _unknown} or None)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        unknown = re.search(r"No such compile option: '(\w+)'", str(error))
+        if not unknown or unknown[1] not in effort.options:
+            raise
+        _unknown.add(unknown[1])
+        return _compiled(lowered, effort)
+
+
+def _lower(stage: Stage, batch: Batch, varying: tuple[Any, ...] | None) -> Any:
+    """`varying` marks the arguments' leaves that differ between lanes. Without it, the lanes run in turn."""
     specs = _SPECS[: len(stage.arguments)]
     own = [place for place, spec in enumerate(specs) if spec == EACH]
 
@@ -128,8 +141,15 @@ def _lower(stage: Stage, batch: Batch, in_turn: bool) -> Any:
         leading, sharding = (batch.width,) if spec == EACH else (), batch.sharding(spec)
         return jax.tree.map(lambda a: jax.ShapeDtypeStruct(leading + a.shape, a.dtype, sharding=sharding), tree)
 
-    axes = tuple(0 if spec == EACH else None for spec in specs)
-    batched: Callable[..., Any] = one_by_one if in_turn else jax.vmap(stage.in_lane, axes)
+    def together(*given: Any) -> Any:
+        assert varying is not None
+        arguments, axes = list(given), [None] * len(given)
+        for place in own:
+            arguments[place] = jax.tree.map(lambda a, differs: a if differs else a[0], given[place], varying[place])
+            axes[place] = jax.tree.map(lambda differs: 0 if differs else None, varying[place])
+        return jax.vmap(stage.in_lane, tuple(axes), axis_size=batch.lanes)(*arguments)
+
+    batched: Callable[..., Any] = one_by_one if varying is None else together
     if batch.platform.rewrites_kernels and stage.rewritable:
         batched = kernels.rewritten(batched)
     # With check_vma, the gradient of a parameter that starts as a constant is summed across devices.

@@ -26,11 +26,13 @@ class Flow:
     marks: Whether a constant is marked.
     passes: Whether an equation's outputs are marked, given whether any of its inputs is.
     control: Whether a marked condition marks the results of the branch or loop that it steers.
+    note: Is told of each equation that has a marked input, and of each branch or loop with a marked condition.
     """
 
     marks: Callable[[Any], bool]
     passes: Callable[[Any, bool], bool]
     control: bool = False
+    note: Callable[[Any], None] = lambda eqn: None
 
     def outputs(self, closed: Any, inputs: Sequence[bool], constants: Sequence[bool] | None = None) -> Marks:
         jaxpr = jaxprs.opened(closed)
@@ -68,19 +70,30 @@ class Flow:
         if eqn.primitive is jax.lax.scan_p:
             return self.repeated(eqn.params["jaxpr"], *jaxprs.scan_parts(eqn, inputs))
         if eqn.primitive is jax.lax.cond_p:
+            if inputs[0]:
+                self.note(eqn)
             branches = [self.outputs(branch, inputs[1:]) for branch in eqn.params["branches"]]
             return [any(marks) or (self.control and inputs[0]) for marks in zip(*branches, strict=True)]
         if eqn.primitive is jax.lax.while_p:
             tested, used, carry = jaxprs.while_parts(eqn, inputs)
             carry = self.repeated(eqn.params["body_jaxpr"], used, carry, [])
             steered = self.control and self.outputs(eqn.params["cond_jaxpr"], [*tested, *carry])[0]
+            if steered:
+                self.note(eqn)
+                self.outputs(eqn.params["body_jaxpr"], [*used, *[True] * len(carry)])
             return [mark or steered for mark in carry]
+        if any(inputs):
+            self.note(eqn)
         return [self.passes(eqn, any(inputs))] * len(eqn.outvars)
 
 
 def _holds(test: Callable[[np.ndarray], Any]) -> Callable[[Any], bool]:
     def marks(value: Any) -> bool:
-        if unstable.is_tracer(value) or not jax.dtypes.issubdtype(jax.typeof(value).dtype, np.inexact):
+        if (
+            value is None
+            or isinstance(value, jaxprs.Handed)
+            or not jax.dtypes.issubdtype(jax.typeof(value).dtype, np.inexact)
+        ):
             return False
         return bool(test(np.asarray(value)).any())
 

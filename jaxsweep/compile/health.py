@@ -31,7 +31,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(cls, recording: Recording, kind: flow.Flow, shared: Sequence[bool]) -> "Reach":
-        inputs = [False] * (len(recording.setup.in_avals) - len(shared))
+        inputs = [False] * (len(recording.setup.jaxpr.invars) - len(shared))
         outputs = kind.outputs(recording.setup, [*inputs, *shared])
         step, evaluate, size = recording.step, recording.evaluate, recording.state_size
         if step is None or evaluate is None:

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from jaxsweep.compile import flow
-from jaxsweep.compile.jaxprs import add_array
 from jaxsweep.compile.states import is_key
 from jaxsweep.describe.fields import require_unmasked
 from jaxsweep.describe.groups import Group
 from jaxsweep.errors import ConfigError, require
+from jaxsweep.values import digests
 from jaxsweep.values.rounding import has_digits
 
 _REMEDY = "Set `float64 = True` on the task or function"
@@ -22,6 +22,7 @@ class Shared:
 
     Attributes:
         padded, bounded: For each leaf, whether it holds a NaN, and whether an infinity.
+        digests: For each leaf, by its path.
     """
 
     def __init__(self, data: Any) -> None:
@@ -31,11 +32,7 @@ class Shared:
         self._leaves = [_array(leaf, f"data{path}") for path, (_, leaf) in zip(self._paths, leaves, strict=True)]
         self.arrays = jax.tree.unflatten(self._tree, self._leaves)
         self.padded, self.bounded = (list(map(kind.marks, self._leaves)) for kind in (flow.PADDING, flow.BOUNDS))
-        digest = hashlib.sha256()
-        for path, leaf in zip(self._paths, self._leaves, strict=True):
-            digest.update(path.encode())
-            add_array(digest, leaf)
-        self.digest = digest.hexdigest()
+        self.digests = {path: _digest(leaf) for path, leaf in zip(self._paths, self._leaves, strict=True)}
 
     def shapes(self) -> Any:
         """As `jax.jit` would see them in the present precision."""
@@ -48,6 +45,12 @@ class Shared:
     def require_fit(self) -> None:
         for path, leaf in zip(self._paths, self._leaves, strict=True):
             _require_range(leaf, f"data{path}")
+
+
+def _digest(array: np.ndarray) -> str:
+    digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digests.short(digest)
 
 
 def _array(leaf: Any, name: str) -> np.ndarray:

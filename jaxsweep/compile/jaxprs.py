@@ -1,12 +1,11 @@
 """Reading and replaying a traced program: its equations, the arrays that it closes over, and what it costs."""
 
-import hashlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-import numpy as np
 
 from jaxsweep import unstable
 
@@ -17,14 +16,28 @@ _THICK = 16
 _OPAQUE = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
 
 
+class Closed(NamedTuple):
+    """A program with the values of its constants."""
+
+    jaxpr: Any
+    consts: Sequence[Any]
+
+
+class Handed(NamedTuple):
+    """Stands for a constant that another program hands on, as its output at this place."""
+
+    place: int
+
+
 def opened(closed: Any) -> Any:
     """A program without the values of its constants."""
     return getattr(closed, "jaxpr", closed)
 
 
 def inner(eqn: Any) -> Iterator[Any]:
-    """The programs inside an equation."""
-    for parameter in eqn.params.values():
+    """The programs inside an equation. A loop's test comes before its body."""
+    is_loop = eqn.primitive is jax.lax.while_p
+    for parameter in (eqn.params["cond_jaxpr"], eqn.params["body_jaxpr"]) if is_loop else eqn.params.values():
         for item in parameter if isinstance(parameter, tuple | list) else [parameter]:
             if hasattr(item, "eqns"):
                 yield item
@@ -94,67 +107,44 @@ def _leading_to(wanted: Sequence[Any], eqns: Sequence[Any]) -> list[Any]:
     return kept[::-1]
 
 
+def can_rebuild(eqn: Any) -> bool:
+    plain_cond = eqn.primitive is jax.lax.cond_p and not eqn.params.get("branches_platforms")
+    return plain_cond or eqn.primitive in (jax.lax.scan_p, jax.lax.while_p) or called(eqn) is not None
+
+
+def rebuilt(eqn: Any, values: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
+    """Applies a call, a `cond` or a loop, with `run(place, program, *arguments)` for each of its `inner` programs."""
+    if (program := called(eqn)) is not None:
+        return run(0, program, *values)
+    if eqn.primitive is jax.lax.cond_p:
+        branches = [functools.partial(run, *each) for each in enumerate(eqn.params["branches"])]
+        return jax.lax.switch(values[0], branches, *values[1:])
+    if eqn.primitive is jax.lax.while_p:
+        tested, used, first = while_parts(eqn, values)
+        test, body = (functools.partial(run, *each) for each in enumerate(inner(eqn)))
+        return jax.lax.while_loop(lambda c: test(*tested, *c)[0], lambda c: body(*used, *c), first)
+    used, first, scanned = scan_parts(eqn, values)
+
+    def turn(carry: list[Any], sliced: list[Any]) -> tuple[list[Any], list[Any]]:
+        outputs = run(0, eqn.params["jaxpr"], *used, *carry, *sliced)
+        return outputs[: len(first)], outputs[len(first) :]
+
+    options = {name: eqn.params[name] for name in ("length", "reverse", "unroll")}
+    last, stacked = jax.lax.scan(turn, first, scanned, **options)
+    return [*last, *stacked]
+
+
+def read_variables(jaxpr: Any) -> set[int]:
+    """The ids of those that the program reads."""
+    return {id(var) for eqn in jaxpr.eqns for var in eqn.invars} | set(map(id, jaxpr.outvars))
+
+
 def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
     """Each equation at any depth, with the number of times that scans repeat it."""
     for eqn in jaxpr.eqns:
         yield eqn, repeats
         for nested in inner(eqn):
             yield from equations(nested, repeats * eqn.params.get("length", 1))
-
-
-def constants(closed: Any) -> Iterator[Any]:
-    """The arrays that a program closes over, which JAX may keep out of the lowered text."""
-    yield from getattr(closed, "consts", ())
-    variables = [*opened(closed).outvars]
-    for eqn in closed.eqns:
-        variables += eqn.invars
-        for nested in inner(eqn):
-            yield from constants(nested)
-    yield from (var.val for var in variables if isinstance(var, unstable.Literal) and np.ndim(var.val))
-
-
-def add_array(digest: Any, value: Any) -> None:
-    if jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    array = np.asarray(value)
-    digest.update(f"{array.dtype}{array.shape}".encode())
-    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-
-
-def outline(programs: Sequence[Any]) -> str:
-    """A digest of programs' equations and numbers. It is far quicker to get than their lowered text."""
-    digest = hashlib.sha256()
-
-    def add(closed: Any) -> None:
-        jaxpr = opened(closed)
-        numbers = {var: number for number, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
-
-        def named(variables: Sequence[Any]) -> list[int | None]:
-            for var in variables:
-                if isinstance(var, unstable.Literal):
-                    add_array(digest, var.val)
-            return [None if isinstance(var, unstable.Literal) else numbers[var] for var in variables]
-
-        for value in getattr(closed, "consts", ()):
-            if not unstable.is_tracer(value):
-                add_array(digest, value)
-        for eqn in jaxpr.eqns:
-            plain = [value for value in eqn.params.values() if _is_plain(value)]
-            digest.update(repr((eqn.primitive.name, named(eqn.invars), plain)).encode())
-            numbers.update((var, len(numbers)) for var in eqn.outvars)
-            for nested in inner(eqn):
-                add(nested)
-        digest.update(repr(named(jaxpr.outvars)).encode())
-
-    for program in programs:
-        add(program)
-    return digest.hexdigest()
-
-
-def _is_plain(parameter: Any) -> bool:
-    if isinstance(parameter, tuple):
-        return all(map(_is_plain, parameter))
-    return isinstance(parameter, int | float | np.number | np.dtype)
 
 
 def precision(jaxpr: Any) -> str:
@@ -184,17 +174,16 @@ class Cost(NamedTuple):
     calls_out: bool = False
 
     @classmethod
-    def of(cls, jaxpr: Any, own_loops: int) -> "Cost":
-        """`own_loops` is one for a task, whose steps the engine loops over."""
+    def of(cls, jaxpr: Any) -> "Cost":
         found = list(equations(jaxpr))
-        sizes = [(_bytes(var), repeats) for eqn, repeats in found for var in eqn.outvars]
+        sizes = [(size(var), repeats) for eqn, repeats in found for var in eqn.outvars]
         return cls(
             operations=max(1, sum(repeats for _, repeats in found)),
-            largest=max([8, *(size for size, _ in sizes)]),
-            total=max(8, sum(size * repeats for size, repeats in sizes)),
+            largest=max([8, *(each for each, _ in sizes)]),
+            total=max(8, sum(each * repeats for each, repeats in sizes)),
             multiplications=sum(_multiplications(eqn) * repeats for eqn, repeats in found),
             convolves=any(eqn.primitive is jax.lax.conv_general_dilated_p for eqn, _ in found),
-            open_ended=sum(eqn.primitive is jax.lax.while_p for eqn, _ in found) > own_loops,
+            open_ended=any(eqn.primitive is jax.lax.while_p for eqn, _ in found),
             calls_out=_always_calls_out(jaxpr),
         )
 
@@ -204,7 +193,8 @@ def _always_calls_out(jaxpr: Any) -> bool:
     return any(is_opaque(eqn) or any(map(_always_calls_out, inner(eqn))) for eqn in certain)
 
 
-def _bytes(var: Any) -> int:
+def size(var: Any) -> int:
+    """In bytes."""
     return var.aval.size * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
 
 

@@ -58,9 +58,9 @@ def _both(active: Active, condition: jax.Array) -> jax.Array:
 def _apply(active: Active, eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
     if not _needs_care(eqn, steered=active is not None):
         return unstable.bind(eqn, values)
-    if (called := jaxprs.called(eqn)) is not None:
-        return _evaluate(called, active, *values)
-    if eqn.primitive is jax.lax.cond_p and not eqn.params.get("branches_platforms"):
+    if not jaxprs.can_rebuild(eqn):
+        return _lane_by_lane(active, eqn, values)
+    if eqn.primitive is jax.lax.cond_p:
         index, *operands = values
         branches = [
             functools.partial(_evaluate, branch, _both(active, index == number))
@@ -69,9 +69,7 @@ def _apply(active: Active, eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
         return jax.lax.switch(index, branches, *operands)
     if eqn.primitive is jax.lax.while_p:
         return _while(active, eqn, values)
-    if eqn.primitive is jax.lax.scan_p:
-        return _scan(active, eqn, values)
-    return _lane_by_lane(active, eqn, values)
+    return jaxprs.rebuilt(eqn, values, lambda _, program, *given: _evaluate(program, active, *given))
 
 
 def _while(active: Active, eqn: Any, values: Sequence[Any]) -> list[Any]:
@@ -86,18 +84,6 @@ def _while(active: Active, eqn: Any, values: Sequence[Any]) -> list[Any]:
         return goes_on(going, carry), carry
 
     return jax.lax.while_loop(lambda state: state[0], turn, (goes_on(active, first), first))[1]
-
-
-def _scan(active: Active, eqn: Any, values: Sequence[Any]) -> list[Any]:
-    used, first, scanned = jaxprs.scan_parts(eqn, values)
-
-    def turn(carry: list[Any], sliced: list[Any]) -> tuple[list[Any], list[Any]]:
-        outputs = _evaluate(eqn.params["jaxpr"], active, *used, *carry, *sliced)
-        return outputs[: len(first)], outputs[len(first) :]
-
-    options = {name: eqn.params[name] for name in ("length", "reverse")}
-    last, stacked = jax.lax.scan(turn, first, scanned, **options)
-    return [*last, *stacked]
 
 
 def _lane_by_lane(active: Active, eqn: Any, values: Sequence[Any]) -> Sequence[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsweep.compile import curves as curve_points
 from jaxsweep.compile.health import Health, Watched
 from jaxsweep.describe.schema import RESERVED, Schema
 from jaxsweep.describe.settings import Settings
@@ -68,6 +69,8 @@ class Layout:
     @classmethod
     def of(cls, schema: Schema, settings: Settings, returned: Mapping[str, Any], health: Health) -> "Layout":
         _check_names(schema, returned)
+        has_own_curves = bool(health.padding.metrics) and "curves" in returned
+        require(not has_own_curves, "`evaluate` cannot return 'curves': the metrics of `step` go there.")
         metrics, required, watched = list(_sort(returned, batch_axes=0)[0]), [], []
         for place, (path, leaf) in enumerate(_paths(returned).items()):
             padded = health.padding.results[place] or health.ratios.results[place]
@@ -82,11 +85,13 @@ class Layout:
         return cls(metrics, required, watched)
 
     def tabulate(
-        self, runs: int, finished: tuple[dict, dict], pruned_step: int | None
+        self, runs: int, finished: tuple[dict, dict, dict], steps: int, last: int
     ) -> tuple[dict[str, np.ndarray], np.ndarray, Arrays]:
-        """From the stacked outputs of `finish`: the runs' columns, whether each diverged, and their arrays."""
-        returned, own = finished
+        """From the stacked outputs of `finish` at step `last` of `steps`: columns, which runs diverged, and arrays."""
+        returned, own, curves = finished
         metrics, arrays = _sort(returned, batch_axes=1)
+        if curves:
+            arrays |= _paths({"curves": curve_points.finished(curves, runs, steps, last)})
         for name, column in metrics.items():
             if jax.dtypes.issubdtype(column.dtype, np.floating):
                 metrics[name] = column.astype(np.float64)
@@ -95,7 +100,7 @@ class Layout:
             diverged |= ~np.isfinite(metrics[name])
         for watched in self.watched:
             diverged |= watched.diverged(arrays[watched.path])
-        steps = {name: np.where(step > 0, step.clip(max=pruned_step or None), np.nan) for name, step in own.items()}
-        if pruned_step:
-            steps["pruned_step"] = np.where(diverged, np.nan, pruned_step)
-        return metrics | steps, diverged, arrays
+        marks = {name: np.where(step > 0, step.clip(max=last), np.nan) for name, step in own.items()}
+        if last < steps:
+            marks["pruned_step"] = np.where(diverged, np.nan, last)
+        return metrics | marks, diverged, arrays

@@ -1,28 +1,29 @@
 """Pointing out a seed or a swept field that makes no difference to a sweep."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from jaxsweep.compile.program import Program
+from jaxsweep.compile.program import Member, Program
 from jaxsweep.describe.grid import Runs
 from jaxsweep.describe.groups import Group
 
 
-def idle_axes(runs: Runs, traced: Sequence[tuple[Group, Program]]) -> Iterator[str]:
+def idle_axes(runs: Runs, traced: Sequence[tuple[Group, Member]]) -> Iterator[str]:
     """A message for each."""
     task = runs.schema.name
-    if traced and len(np.unique(runs.seeds)) > 1 and not any(run.reads.seed for _, run in traced):
+    reads = {program: program.recording.reads() for program in {run.program for _, run in traced}}
+    if traced and len(np.unique(runs.seeds)) > 1 and not any("seed" in reads[run.program] for _, run in traced):
         yield f"{task} never uses its key, so all its seeds give the same result."
     for name, levels in runs.levels.items():
-        if len(levels) > 1 and _never_read(name, traced):
+        if len(levels) > 1 and _never_read(name, traced, reads):
             yield f"{task} never reads {name}, so all its values give the same result."
 
 
-def _never_read(name: str, traced: Sequence[tuple[Group, Program]]) -> bool:
+def _never_read(name: str, traced: Sequence[tuple[Group, Member]], reads: Mapping[Program, set[str]]) -> bool:
     """A batched field is read if a program uses it, and a static one if a program changes with it."""
-    batched = [run.reads.values[name] for _, run in traced if name in run.reads.values]
+    batched = [name in reads[run.program] for group, run in traced if name in group.inputs.values]
     if batched:
         return len(batched) == len(traced) and not any(batched)
     programs = collections.defaultdict(list)

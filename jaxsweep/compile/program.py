@@ -1,166 +1,168 @@
-"""A group's program: what one of its runs computes, what identifies that, and what it costs."""
+"""A program is what runs of one form compute. A member is one group's use of it, with that group's constants."""
 
 import dataclasses
-import hashlib
-import uuid
-import warnings
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import diagnosis, jaxprs, kernels, lanes, lapack
+from jaxsweep.compile import jaxprs, kernels, lanes, lapack
 from jaxsweep.compile.health import Health
-from jaxsweep.compile.inputs import Shared
 from jaxsweep.compile.outputs import Layout
-from jaxsweep.compile.recording import Recording
+from jaxsweep.compile.recording import Recording, with_slots
 from jaxsweep.compile.stages import Stepped, Whole
-from jaxsweep.describe.groups import Group, Inputs
-from jaxsweep.describe.schema import Schema
+from jaxsweep.describe.groups import Inputs
 from jaxsweep.describe.settings import Settings
-from jaxsweep.errors import SweepWarning
-from jaxsweep.values import digests
+from jaxsweep.values.digests import digest
 
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """One of a run's functions, with the shapes of its arguments and its `lapack.safe_lanes`.
-
-    `alone` replays the trace that was hashed, so that what runs cannot differ from what is identified.
-    `in_lane` is the same function in the form that is safe to `vmap`.
-    """
+    """One of a run's functions, with the shapes of its arguments and its `lapack.safe_lanes`."""
 
     name: str
-    alone: Callable[..., Any]
-    in_lane: Callable[..., Any]
     arguments: tuple[Any, ...]
+    traced: Any
     safe_lanes: int
     rewritable: bool
 
     @classmethod
-    def of(cls, name: str, arguments: tuple[Any, ...], traced: Any, jaxpr: Any) -> "Stage":
-        tree = jax.tree.structure(traced.out_info)
+    def of(cls, function: Callable[..., Any], *arguments: Any) -> "Stage":
+        traced = jax.jit(lambda *given: function(*given), keep_unused=True).trace(*arguments)
+        equations = [eqn for eqn, _ in jaxprs.equations(traced.jaxpr.jaxpr)]
+        rewritable = any(map(kernels.applies, equations))
+        return cls(function.__name__, arguments, traced, lapack.safe_lanes(equations), rewritable)
 
-        def of_trees(flat: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *given: jax.tree.unflatten(tree, flat(*jax.tree.leaves(given)))
+    def alone(self, *given: Any) -> Any:
+        return self._of_trees(unstable.as_function(self.traced.jaxpr), given)
 
-        alone, in_lane = of_trees(unstable.as_function(traced.jaxpr)), of_trees(lanes.independent(traced.jaxpr))
-        equations = [eqn for eqn, _ in jaxprs.equations(jaxpr)]
-        return cls(name, alone, in_lane, arguments, lapack.safe_lanes(equations), any(map(kernels.applies, equations)))
+    def in_lane(self, *given: Any) -> Any:
+        """The same in the form that is safe to `vmap`."""
+        return self._of_trees(lanes.independent(self.traced.jaxpr), given)
+
+    def _of_trees(self, flat: Callable[..., Any], given: tuple[Any, ...]) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(self.traced.out_info), flat(*jax.tree.leaves(given)))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Program:
-    """A group's run, before it is batched.
+    """It serves runs of any length, so of its `settings` the `steps` say only whether it has any.
 
     Attributes:
-        digest: Changes whenever the traced computation does.
-        name: That under which its runs are stored: the digest, or a new name if it calls out of JAX.
-        reads: Whether it reads its key, and each of its batched fields.
-        can_raise: Whether a run can raise an error while it runs.
-        cost: That of one step, or of a run without steps.
+        key: Tells it from the other programs of this sweep.
+        inputs, shared: The shapes of what it is given.
+        slots: Those of its constants that are inputs, each named by `slot_name`.
     """
 
+    key: str
     settings: Settings
-    digest: str
-    name: str
-    stages: list[Stage]
+    recording: Recording
+    health: Health
     layout: Layout
-    reads: Inputs
-    can_raise: bool
-    precision: str
-    cost: jaxprs.Cost
+    inputs: Inputs
+    shared: Any
+    slots: tuple[int, ...] = ()
+
+    @functools.cached_property
+    def run(self) -> Stepped | Whole:
+        if not self.settings.steps:
+            return Whole(self.recording)
+        return Stepped(self.recording, self.settings, self.health, inputs=len(jax.tree.leaves(self.inputs)))
+
+    @functools.cached_property
+    def stages(self) -> list[Stage]:
+        """Traced on first use, which a sweep that finds all its runs in the store never comes to."""
+        common = _definite((self.inputs, self.shared))
+        if isinstance(self.run, Whole):
+            return [Stage.of(self.run.finish, *common, [], [])]
+        start = Stage.of(self.run.start, *common)
+        running = (*common, *_definite(start.traced.out_info))
+        span = jax.ShapeDtypeStruct((3,), np.int32)
+        return [start, Stage.of(self.run.advance, *running, span), Stage.of(self.run.finish, *running)]
 
     @property
     def hot(self) -> Stage:
         """The stage that takes the time: `advance`, or `finish` if there are no steps."""
         return self.stages[len(self.stages) // 2]
 
-    @property
-    def opaque(self) -> bool:
-        return self.name != self.digest
+    @functools.cached_property
+    def cost(self) -> jaxprs.Cost:
+        """That of one step, or of a run without steps."""
+        return jaxprs.Cost.of(self.recording.hot.jaxpr)
+
+    @functools.cached_property
+    def precision(self) -> str:
+        return jaxprs.precision(self.recording.hot.jaxpr)
+
+    @functools.cached_property
+    def can_raise(self) -> bool:
+        return any(jaxprs.calls_out(eqn) for each in self.recording.programs for eqn, _ in jaxprs.equations(each.jaxpr))
 
     @property
     def safe_lanes(self) -> int:
         """Those of the hot stage, or zero if some stage is not safe even alone."""
         return self.hot.safe_lanes if all(stage.safe_lanes for stage in self.stages) else 0
 
-    def name_at(self, step: int) -> str:
-        """The name for runs that end at `step`. A pruned run never stands in for a finished one."""
-        return self.name if step == self.settings.steps else f"{self.name}-{step}"
+    @property
+    def uses_lapack(self) -> bool:
+        return any(stage.safe_lanes < lapack.ANY_WIDTH for stage in self.stages)
 
     def work(self, steps: int) -> float:
         """A measure of some steps of one run, or of a run that has none: the bytes of all the arrays that it makes."""
         return self.cost.total * (steps if self.settings.steps else 1)
 
+    def with_constants(self, fixed: Mapping[int, np.ndarray], slots: Sequence[int]) -> "Program":
+        """The same program with other constants in some slots, and with inputs in others."""
+        if not (fixed or slots):
+            return self
+        constants = self.recording.constants
+        added = {slot_name(slot): jax.ShapeDtypeStruct(constants[slot].shape, constants[slot].dtype) for slot in slots}
+        inputs = Inputs(self.inputs.seed, self.inputs.values | added)
 
-def trace(schema: Schema, group: Group, settings: Settings, shared: Shared, platform: str) -> Program:
-    """Traces and lowers one run."""
-    inputs = group.shapes()
-    recording = diagnosis.faithful(schema, group.example, settings, inputs, shared.shapes())
-    health = Health.of(recording, shared)
-    layout = Layout.of(schema, settings, recording.results, health)
-    stages, arguments = _stages(recording, settings, health, (inputs, shared.shapes()))
+        def values(given: Inputs) -> tuple[Inputs, dict[int, Any]]:
+            own = Inputs(given.seed, {name: given.values[name] for name in self.inputs.values})
+            return own, {**fixed, **{slot: given.values[slot_name(slot)] for slot in slots}}
 
-    names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(stages[-1].out_info[0])]
-    context = f"{platform} {shared.digest}"
-    digest = hashlib.sha256(repr((context, names, sorted(settings.optional), settings.steps)).encode())
-    for stage in stages:
-        digest.update(stage.lower().as_text().encode())
-        for constant in jaxprs.constants(stage.jaxpr):
-            jaxprs.add_array(digest, constant)
-    equations = [eqn for stage in stages for eqn, _ in jaxprs.equations(stage.jaxpr.jaxpr)]
-    # How a run is batched, and how its arrays decide its status, are not in the text.
-    unusual = [each for each in layout.watched if each.path[0] != "params" or each.bounded]
-    for part in (*unusual, *(eqn.primitive.name for eqn in equations if lanes.batches_wrongly(eqn))):
-        digest.update(repr(part).encode())
-    name = digests.short(digest)
-    if any(map(jaxprs.is_opaque, equations)):
-        name = uuid.uuid4().hex
-        warnings.warn(
-            f"{schema.name} calls back into Python or a library of its own, where a change cannot be seen, "
-            "so its runs are never reused.",
-            SweepWarning,
-            stacklevel=2,
-        )
+        key = digest(repr((self.key, list(slots), [(slot, digest(value.tobytes())) for slot, value in fixed.items()])))
+        recording = with_slots(self.recording, values, _definite(inputs), _definite(self.shared))
+        return dataclasses.replace(self, key=key, recording=recording, inputs=inputs, slots=tuple(slots))
 
-    live = [unstable.without_dead_code(stage.jaxpr.jaxpr) for stage in stages]
-    tree, hot = jax.tree.structure(inputs), live[len(live) // 2][0]
-    parts = zip(("start", "advance", "finish")[-len(stages) :], arguments, stages, live, strict=True)
-    return Program(
-        settings=settings,
-        digest=digests.short(digest),
-        name=name,
-        stages=[Stage.of(kind, given, stage, jaxpr) for kind, given, stage, (jaxpr, _) in parts],
-        layout=layout,
-        reads=jax.tree.unflatten(
-            tree, [any(used[place] for _, used in live) for place in range(1 + len(inputs.values))]
-        ),
-        can_raise=any(map(jaxprs.calls_out, equations)),
-        precision=jaxprs.precision(hot),
-        cost=jaxprs.Cost.of(hot, own_loops=1 if settings.steps else 0),
-    )
+
+def slot_name(slot: int) -> str:
+    return f"_constant {slot}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Member:
+    """Its names follow from its own computation, whatever it may be merged with.
+
+    Attributes:
+        changed: The constants in which it differs from the program as that was first recorded.
+        digest: Changes whenever what its runs compute does.
+        name: That under which its runs are stored: the digest, or a new name if it calls out of JAX.
+        trajectory: The same for its runs' states, which runs of another length may share.
+        can_go_on: Whether a longer run of the same task would have this trajectory.
+    """
+
+    program: Program
+    changed: dict[int, np.ndarray]
+    steps: int
+    digest: str
+    name: str
+    trajectory: str
+    can_go_on: bool
+
+    def name_at(self, step: int) -> str:
+        """The name for runs that end at `step`. A pruned run never stands in for a finished one."""
+        return self.name if step == self.steps else f"{self.name}-{step}"
+
+    def constant(self, slot: int) -> np.ndarray:
+        return self.changed.get(slot, self.program.recording.constants[slot])
 
 
 def _definite(shapes: Any) -> Any:
     """Without weak types, whose effect the recording already spells out."""
     return jax.tree.map(lambda shape: jax.ShapeDtypeStruct(shape.shape, shape.dtype), shapes)
-
-
-def _stages(
-    recording: Recording, settings: Settings, health: Health, given: tuple[Inputs, Any]
-) -> tuple[list[Any], list[tuple[Any, ...]]]:
-    def stage(function: Any, *arguments: Any) -> Any:
-        # Without `keep_unused`, f(a, b) = a and f(a, b) = b would lower alike.
-        return jax.jit(lambda *given: function(*given), keep_unused=True).trace(*arguments)
-
-    common = _definite(given)
-    if not settings.steps:
-        return [stage(Whole(recording).finish, *common, [], [])], [(*common, [], [])]
-    run = Stepped(recording, settings, health, inputs=len(jax.tree.leaves(given[0])))
-    start = stage(run.start, *common)
-    running = (*common, *_definite(start.out_info))
-    spanned = (*running, jax.ShapeDtypeStruct((2,), np.int32))
-    return [start, stage(run.advance, *spanned), stage(run.finish, *running)], [common, spanned, running]

@@ -7,6 +7,8 @@ there becomes one of its outputs. So a state may hold objects that close over tr
 
 import collections
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,29 +16,26 @@ import jax
 import jax.numpy as jnp
 
 from jaxsweep import unstable
-from jaxsweep.compile import jaxprs, states
+from jaxsweep.compile import forms, jaxprs, states
+from jaxsweep.compile.inputs import Shared
+from jaxsweep.compile.jaxprs import Closed, Handed
 from jaxsweep.describe.groups import Inputs
 from jaxsweep.describe.schema import Schema
 from jaxsweep.describe.settings import Settings, batched_task
 from jaxsweep.describe.task import Task, streams
 from jaxsweep.errors import require, unknown
+from jaxsweep.values.digests import digest
 from jaxsweep.values.paths import CURVE_STEPS
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """A method as a program of a key and the state's leaves.
+    """A method as a program of a key and the state's leaves. Some of its constants are `Handed` on by `setup`."""
 
-    Attributes:
-        reads: For each of the program's constants, its place among what `setup` hands on, or None if it is fixed.
-    """
-
-    program: Any
-    reads: list[int | None]
+    program: Closed
 
     def constants(self, handed: Sequence[Any], fixed: Callable[[Any], Any] = lambda value: value) -> list[Any]:
-        pairs = zip(self.reads, self.program.consts, strict=True)
-        return [fixed(value) if place is None else handed[place] for place, value in pairs]
+        return [handed[value.place] if isinstance(value, Handed) else fixed(value) for value in self.program.consts]
 
     def __call__(self, handed: Sequence[Any], key: jax.Array, state: Sequence[Any]) -> list[Any]:
         return jaxprs.evaluate(self.program, [key, *state], constants=self.constants(handed))
@@ -47,25 +46,56 @@ class Recording:
     """Attributes:
     setup: From the leaves of the inputs and the shared data to those of the first state, and then what it hands on.
         A run without steps has only this, and it gives the results.
+    names: For those leaves: the seed, the batched fields, and the digests of the data.
     step: Gives the next state's leaves, and then the `metrics`.
     results: The shapes of what the run returns.
     """
 
-    setup: Any
+    setup: Closed
+    names: Sequence[str]
     results: Any
     step: Method | None = None
     evaluate: Method | None = None
     state_size: int = 0
     metrics: tuple[str, ...] = ()
 
+    @property
+    def programs(self) -> list[Closed]:
+        return [self.setup, *(method.program for method in (self.step, self.evaluate) if method)]
+
+    @property
+    def hot(self) -> Closed:
+        return self.step.program if self.step else self.setup
+
+    @functools.cached_property
+    def forms(self) -> list[forms.Form]:
+        return [forms.of(self.setup, self.names), *map(forms.of, self.programs[1:])]
+
+    @functools.cached_property
+    def constants(self) -> list[Any]:
+        return [constant for form in self.forms for constant in form.constants]
+
+    @functools.cached_property
+    def form(self) -> str:
+        """Equal for two recordings that differ only in their `constants`."""
+        results = [(jax.tree_util.keystr(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(self.results)]
+        return digest(repr(([form.digest for form in self.forms], results, self.state_size, self.metrics)))
+
+    @property
     def outline(self) -> str:
         """Equal for two recordings of the same computation."""
-        methods = [method for method in (self.step, self.evaluate) if method]
-        return jaxprs.outline([self.setup, *(method.program for method in methods)])
+        return digest(self.form + forms.constants_digest(self.constants))
+
+    def reads(self) -> set[str]:
+        """The names of the inputs that make a difference."""
+        read = jaxprs.read_variables(self.setup.jaxpr)
+        found = {name for name, var in zip(self.names, self.setup.jaxpr.invars, strict=True) if id(var) in read}
+        keyed = any(id(each.jaxpr.invars[0]) in jaxprs.read_variables(each.jaxpr) for each in self.programs[1:])
+        return found | {"seed"} if keyed else found
 
 
-def record(schema: Schema, static: Mapping[str, Any], settings: Settings, inputs: Inputs, shared: Any) -> Recording:
-    """Traces one run. `inputs` and `shared` are shapes, and a field that `inputs` lacks keeps its `static` value."""
+def record(schema: Schema, static: Mapping[str, Any], settings: Settings, inputs: Inputs, shared: Shared) -> Recording:
+    """Traces one run. `inputs` are shapes, and a field that they lack keeps its `static` value."""
     found: dict[str, Any] = {}
 
     def results_of(task: Task, key: jax.Array, state: Any, data: Any) -> list[Any]:
@@ -73,9 +103,9 @@ def record(schema: Schema, static: Mapping[str, Any], settings: Settings, inputs
         found["results"] = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), results)
         return jax.tree.leaves(results)
 
-    def setup(inputs: Inputs, shared: Any) -> list[Any]:
+    def setup(inputs: Inputs, given: Any) -> list[Any]:
         keys, task = streams(inputs.seed), batched_task(schema, static, inputs.values)
-        data = task.data(streams(inputs.seed)[0], shared)  # Stored runs' digests include this second `streams`.
+        data = task.data(keys[0], given)
         first = task.init(keys[1], data)
         if not settings.steps:
             return results_of(task, jax.random.key(inputs.seed) if schema.is_function else keys[3], first, data)
@@ -90,23 +120,67 @@ def record(schema: Schema, static: Mapping[str, Any], settings: Settings, inputs
             return results_of(task, key, jax.tree.unflatten(tree, leaves), data)
 
         leaves, stepped = states.settled(first, lambda leaves: _traced_anew(step, keys[2], leaves))
-        handed: dict[int, Any] = {}
-        found["step"] = _method(stepped, handed)
-        found["evaluate"] = _method(_traced_anew(evaluate, keys[3], leaves), handed)
         found["state_size"] = len(leaves)
-        return [*leaves, *handed.values()]
+        return [*leaves, *_handed_on(found, step=stepped, evaluate=_traced_anew(evaluate, keys[3], leaves))]
 
-    return Recording(_traced_anew(setup, inputs, shared), **found)
+    names = ["seed", *sorted(inputs.values), *shared.digests.values()]
+    return Recording(_live(_traced_anew(setup, inputs, shared.shapes())), names, **found)
+
+
+def with_slots(
+    recording: Recording, values: Callable[[Inputs], tuple[Inputs, dict[int, Any]]], inputs: Inputs, shared: Any
+) -> Recording:
+    """The recording with other values in some slots. `values` splits new inputs into the old ones and those."""
+    found: dict[str, Any] = {}
+    ends = list(itertools.accumulate(len(form.constants) for form in recording.forms))
+
+    def setup(inputs: Inputs, given: Any) -> list[Any]:
+        own, slots = values(inputs)
+
+        def replay(number: int, arguments: Sequence[Any], constants: Sequence[Any] | None = None) -> list[Any]:
+            first = ends[number - 1] if number else 0
+            within = {slot - first: value for slot, value in slots.items() if first <= slot < ends[number]}
+            return forms.replay(recording.programs[number], recording.forms[number], within, arguments, constants)
+
+        outputs, size = replay(0, jax.tree.leaves((own, given))), recording.state_size
+        if not (recording.step and recording.evaluate):
+            return outputs
+        leaves, handed, key = outputs[:size], outputs[size:], streams(own.seed)[2]
+
+        def traced(number: int, method: Method) -> Any:
+            return _traced_anew(lambda *arguments: replay(number, arguments, method.constants(handed)), key, *leaves)
+
+        return [*leaves, *_handed_on(found, step=traced(1, recording.step), evaluate=traced(2, recording.evaluate))]
+
+    names = ["seed", *sorted(inputs.values), *recording.names[len(recording.names) - len(jax.tree.leaves(shared)) :]]
+    return dataclasses.replace(recording, setup=_live(_traced_anew(setup, inputs, shared)), names=names, **found)
 
 
 def _traced_anew(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.make_jaxpr(lambda *given: function(*given))(*arguments)
 
 
-def _method(program: Any, handed: dict[int, Any]) -> Method:
-    handed |= {id(value): value for value in program.consts if unstable.is_tracer(value)}
-    places = {identity: place for place, identity in enumerate(handed)}
-    return Method(program, [places.get(id(value)) for value in program.consts])
+def _live(traced: Any) -> Closed:
+    """Without dead code, and with None for each constant that only such code read."""
+    jaxpr = unstable.without_dead_code(traced.jaxpr)
+    read = jaxprs.read_variables(jaxpr)
+    pairs = zip(jaxpr.constvars, traced.consts, strict=True)
+    return Closed(jaxpr, [value if id(var) in read else None for var, value in pairs])
+
+
+def _handed_on(found: dict[str, Any], **traced: Any) -> list[Any]:
+    """Puts methods that were traced inside `setup` into `found`, and returns what they read from there."""
+    handed: dict[int, tuple[Handed, Any]] = {}
+
+    def replaced(value: Any) -> Any:
+        if not unstable.is_tracer(value):
+            return value
+        return handed.setdefault(id(value), (Handed(len(handed)), value))[0]
+
+    for name, program in traced.items():
+        jaxpr, constants = _live(program)
+        found[name] = Method(Closed(jaxpr, list(map(replaced, constants))))
+    return [value for _, value in handed.values()]
 
 
 def _checked_step(settings: Settings, returned: Any) -> tuple[Any, dict[str, Any]]:

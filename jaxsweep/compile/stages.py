@@ -1,12 +1,12 @@
 """One run as three pure stages of flat arrays: start, advance and finish. They replay its recording."""
 
-import collections
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsweep.compile import curves, flow, jaxprs
 from jaxsweep.compile.health import Health
@@ -15,11 +15,11 @@ from jaxsweep.compile.states import is_key, typed, untyped
 from jaxsweep.describe.groups import Inputs
 from jaxsweep.describe.settings import Settings
 from jaxsweep.describe.task import streams
-from jaxsweep.errors import require
 
 # Up to this many numbers, a state is checked at every step. A larger one is checked through its metrics,
 # and itself only at the end.
 SMALL_STATE = 4096
+AT_THE_END = 2**31 - 1  # A step that stands for a run's last one.
 Leaves = list[jax.Array]
 
 
@@ -42,9 +42,9 @@ class Whole:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
 
-    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict]:
+    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict, dict]:
         leaves = jaxprs.evaluate(self._recording.setup, jax.tree.leaves((inputs, shared)))
-        return jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves)), {}
+        return jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves)), {}, {}
 
 
 class Stepped:
@@ -53,12 +53,12 @@ class Stepped:
     def __init__(self, recording: Recording, settings: Settings, health: Health, inputs: int) -> None:
         assert recording.step and recording.evaluate
         self._recording, self._settings, self._health = recording, settings, health
-        self._step, self._evaluate, self._curves = recording.step, recording.evaluate, curves.Recorder(settings.steps)
+        self._step, self._evaluate = recording.step, recording.evaluate
         setup, size = recording.setup, recording.state_size
         arguments, handed = setup.jaxpr.invars, setup.jaxpr.outvars[size:]
         varies = flow.DEPENDENCE.outputs(setup, [place < inputs for place in range(len(arguments))])[size:]
         self._own = [place for place, var in enumerate(handed) if varies[place] and var not in arguments]
-        self._state, self._handed = setup.out_avals[:size], setup.out_avals[size:]
+        self._state, self._handed = [var.aval for var in setup.jaxpr.outvars[:size]], [var.aval for var in handed]
         self._carry: Any = None  # The structure of a carry, once `start` has been traced.
 
     def start(self, inputs: Inputs, shared: Any) -> tuple[Leaves, Leaves]:
@@ -67,7 +67,7 @@ class Stepped:
         outputs = jaxprs.evaluate(recording.setup, jax.tree.leaves((inputs, shared)))
         state, handed = list(map(untyped, outputs[: recording.state_size])), outputs[recording.state_size :]
         sparse = zip(recording.metrics, self._health.padding.metrics, strict=True)
-        empty = {name: self._curves.empty(padded or settings.is_optional(name)) for name, padded in sparse}
+        empty = {name: curves.empty(padded or settings.is_optional(name)) for name, padded in sparse}
         best = Best(jnp.full((), jnp.inf, float), jnp.int32(0), state) if settings.keep_best else None
         carry, self._carry = jax.tree.flatten(Carry(state, empty, jnp.int32(0), best))
         return [self._health.allowances(state), *(untyped(handed[place]) for place in self._own)], carry
@@ -86,7 +86,7 @@ class Stepped:
         return [typed(raw, like) for raw, like in zip(state, self._state, strict=True)]
 
     def advance(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves, span: jax.Array) -> Leaves:
-        """Takes steps `span[0]` to `span[1]`. The span is an argument, so one program serves any length."""
+        """Takes steps `span[0]` to `span[1]`, with `span[2]` as the curves' stride. One program serves any length."""
         recording, settings, health = self._recording, self._settings, self._health
         handed, key, allowances = self._read(inputs, shared, own), streams(inputs.seed)[2], own[0]
         watched = [place for place, name in enumerate(recording.metrics) if not settings.is_optional(name)]
@@ -100,7 +100,7 @@ class Stepped:
             for place in watched:
                 healthy &= health.of_metric(place, values[place], allowances)
             diverged_step = jnp.where((carry.diverged_step == 0) & ~healthy, taken, carry.diverged_step)
-            added = {name: self._curves.added(curve, index, metrics[name]) for name, curve in carry.curves.items()}
+            added = {name: curves.added(curve, index, span[2], metrics[name]) for name, curve in carry.curves.items()}
             best = carry.best
             if best is not None and settings.keep_best:
                 score = -metrics[settings.keep_best] if settings.maximize else metrics[settings.keep_best]
@@ -110,11 +110,11 @@ class Stepped:
 
         return jax.tree.leaves(jax.lax.fori_loop(span[0], span[1], step, jax.tree.unflatten(self._carry, carry)))
 
-    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict]:
-        """The task's results, and the engine's own columns."""
+    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict, dict]:
+        """The task's results, the engine's own columns, and the curves."""
         last: Carry = jax.tree.unflatten(self._carry, carry)
         unseen = (last.diverged_step == 0) & ~self._health.of_state(last.state, own[0])
-        state, columns = last.state, {"diverged_step": jnp.where(unseen, self._settings.steps, last.diverged_step)}
+        state, columns = last.state, {"diverged_step": jnp.where(unseen, AT_THE_END, last.diverged_step)}
         if last.best is not None:
             columns["best_step"] = (
                 last.best.step
@@ -124,8 +124,10 @@ class Stepped:
             ]
         leaves = self._evaluate(self._read(inputs, shared, own), streams(inputs.seed)[3], self._typed(state))
         results = jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves))
-        results = collections.OrderedDict(results)
-        if last.curves:
-            require("curves" not in results, "`evaluate` cannot return 'curves': the metrics of `step` go there.")
-            results["curves"] = self._curves.finished(last.curves)
-        return results, columns
+        return results, columns, last.curves
+
+    def with_stride(self, carry: list[np.ndarray], step: int, old: int, new: int) -> list[np.ndarray]:
+        """Stacked carries at some step, with their curves thinned for a longer run."""
+        last: Carry = jax.tree.unflatten(self._carry, carry)
+        thinned = {name: curves.thinned(curve, step, old, new) for name, curve in last.curves.items()}
+        return jax.tree.leaves(last._replace(curves=thinned))

@@ -71,7 +71,8 @@ class Field:
             else:
                 break
         options = args if origin is Literal else tuple(hint) if isinstance(hint, enum.EnumMeta) else ()
-        require(options or marker != BATCHED, f"{name}: `Batched` needs a `Literal` or an `Enum`.")
+        valid = marker != BATCHED or options or hint in (int, float)
+        require(valid, f"{name}: `Batched` needs `int`, a `Literal` or an `Enum`.")
         kind: Kind = "option" if options else _KINDS.get(origin or hint, "any")
         if kind == "any":  # An int default may stand for a float, so that one is left to the values.
             like = np.ndarray if is_array(default) else type(default)
@@ -166,6 +167,8 @@ class Field:
         """What a program receives for this value, or None if the value is compiled into the program."""
         if self.marker == STATIC or value is None or (self.marker == WEIGHT and value == 0):
             return None
+        if self.marker == BATCHED and not self.options:
+            return value
         if self.marker == BATCHED:
             return [key_of(option) for option in self.options].index(key_of(value))
         return value if self.kind != "option" and isinstance(value, float | np.ndarray) else None

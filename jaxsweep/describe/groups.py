@@ -47,13 +47,17 @@ class Group:
         return json.dumps([self.static, {name: _form(column[0]) for name, column in self.inputs.values.items()}])
 
     def shapes(self) -> Inputs:
-        """One run's inputs as `jax.jit` would see them: a float takes on the type of the array that it meets."""
+        """One run's inputs as `jax.jit` would see them: a number takes on the type of the array that it meets."""
 
         def shape(column: np.ndarray) -> jax.ShapeDtypeStruct:
-            weak = column.ndim == 1 and column.dtype == np.float64
+            weak = column.ndim == 1 and column.dtype in (np.float64, np.int64)
             return jax.ShapeDtypeStruct(column.shape[1:], jax.dtypes.canonicalize_dtype(column.dtype), weak_type=weak)
 
         return jax.tree.map(shape, self.inputs)
+
+    def trajectories(self) -> np.ndarray:
+        """The runs' identities without the static fields. A program's digest covers what those change."""
+        return _identities({}, self.inputs)
 
     def take(self, index: np.ndarray | slice) -> "Group":
         inputs = Inputs(self.inputs.seed[index], {name: v[index] for name, v in self.inputs.values.items()})

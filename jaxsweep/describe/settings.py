@@ -46,7 +46,7 @@ def batched_task(schema: Schema, static: Mapping[str, Any], values: Mapping[str,
     """The task with traced `values` in place of some of its `static` ones."""
     fields = schema.fields
     traced = {
-        name: Choice(fields[name].options, value) if fields[name].marker == BATCHED else value
+        name: Choice(fields[name].options, value) if fields[name].marker == BATCHED and fields[name].options else value
         for name, value in values.items()
     }
     return schema.build({**static, **traced})

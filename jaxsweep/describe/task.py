@@ -14,10 +14,13 @@ T = TypeVar("T")
 STATIC, BATCHED, WEIGHT = "jaxsweep.Static", "jaxsweep.Batched", "jaxsweep.Weight"
 
 Static = Annotated[T, STATIC]
-"""`Static[float]` stays a Python number, for `if`, `int()` and shapes. Each value is compiled apart."""
+"""`Static[float]` stays a Python number, as any float does whose value the code needs. Each value is traced apart."""
 
 Batched = Annotated[T, BATCHED]
-"""`Batched[Literal["a", "b"]]` is a choice whose options share one program. Read it with `select`."""
+"""`Batched[Literal["a", "b"]]` is a choice whose options share one program. Read it with `select`.
+
+`Batched[int]` is a traced integer, for an index that takes thousands of values.
+"""
 
 Weight = Annotated[float, WEIGHT]
 """A batched float whose zero is compiled apart, so that `is_zero` can skip the term that it weighs."""

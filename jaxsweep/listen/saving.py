@@ -1,8 +1,12 @@
 """The store as a listener: it writes results and checkpoints while the next ones compute."""
 
+import collections
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,65 +15,57 @@ from jaxsweep import background
 from jaxsweep.errors import StoreError, SweepError, one_line
 from jaxsweep.schedule import events
 from jaxsweep.store import files
-from jaxsweep.store.runs import Folders, stack
-from jaxsweep.values.paths import STATE
+from jaxsweep.store.runs import Folders
+from jaxsweep.store.states import StateFolder
 
-# Chunks share a file until so much time has passed, or they are so large.
-GATHER_SECONDS, _GATHER_BYTES = 0.25, 2**25
+# Chunks share a file until so much time has passed for each few files that are due, or they are so large.
+GATHER_SECONDS, _LONGEST_GATHER_SECONDS, _FEW_FILES, _GATHER_BYTES = 0.25, 4.0, 4, 2**25
+Stored = events.Finished | events.Paused | events.Released
 
 
 class Saving:
     """At most one write is in flight, and it holds no more than the memory that the scheduler can spare."""
 
-    def __init__(self, folders: Folders) -> None:
-        self._folders = folders
-        self._gathered: list[events.Finished] = []
+    def __init__(self, store: Path) -> None:
+        self.folders, self.states = Folders(store), functools.cache(functools.partial(StateFolder, store))
+        self._gathered: dict[Hashable, list[Any]] = {}  # By the file that they will be.
         self._gathered_bytes = 0
         self._writing: Future[None] | None = None
         self._written_at = time.perf_counter()
+        self._ended: dict[str, list[np.ndarray]] = collections.defaultdict(list)
 
     def __call__(self, event: events.Event) -> None:
         match event:
-            case events.Finished():
-                self._gather(event)
-            case events.Paused(folder, identities, step, carry, spare):
-                self._flush()
-                self._write(lambda: self._folders[folder].save_checkpoint(identities, step, carry))
-                if sum(leaf.nbytes for leaf in carry) > spare:
-                    self._wait()
-            case events.Tuned(folder, key, lanes):
-                self._folders[folder].remember_width(key, lanes)
+            case events.Finished(folder=folder, provenance=provenance, spare=spare):
+                arrays = [*event.arrays.values(), *event.columns.values()]
+                self._gather((folder, *provenance.values()), event, arrays, spare)
+            case events.Paused(trajectory=trajectory, step=step, stride=stride, spare=spare):
+                self._gather((trajectory, step, stride), event, event.carry, spare)
+                if not event.is_last:
+                    self._flush()
+            case events.Released(trajectory, _, step):
+                self._gathered.setdefault((trajectory, step), []).append(event)
+            case events.Tuned(folder, key, value):
+                self.folders[folder].remember_width(key, value)
             case events.Compiled(first=True):  # The next results are a compilation away.
                 self._flush()
             case events.Ended():
                 self._flush()
                 self._wait()
-                for each in self._folders.values():  # Their runs may have ended in chunks of another width.
-                    each.drop_checkpoints([runs for runs in each.paused() if not len(each.missing(runs))])
 
-    def restore(self, folder: str, earlier: str | None, identities: np.ndarray) -> events.Saved | None:
-        """A chunk's checkpoint, or else the states with which its runs were pruned."""
-        seconds, rows = np.zeros(len(identities)), None
-        if earlier is not None:
-            rows = self._folders[earlier].read(files.text(identities))
-            if "_row" not in rows or rows["_row"].isna().any():
-                raise RuntimeError("The state that this run was to go on from is lost.")
-            seconds = rows["_seconds"].to_numpy()
-        if checkpoint := self._folders[folder].checkpoint(identities):
-            return events.Saved(*checkpoint, seconds)
-        if rows is None:
-            return None
-        arrays = stack(rows, STATE)
-        return events.Saved(int(str(earlier).rpartition("-")[2]), [arrays[path] for path in sorted(arrays)], seconds)
+    def restore(self, trajectory: str, *state: Any) -> tuple[list[np.ndarray], np.ndarray] | None:
+        self(events.Ended())  # The states may be those of runs that have only just ended.
+        return self.states(trajectory).read(*state)
 
-    def _gather(self, event: events.Finished) -> None:
-        if self._gathered and _file_of(self._gathered[0]) != _file_of(event):
-            self._flush()
-        self._gathered.append(event)
-        self._gathered_bytes += sum(array.nbytes for array in (*event.arrays.values(), *event.columns.values()))
-        # One file's worth may be in flight while the next is gathered.
-        too_much = 2 * self._gathered_bytes > event.spare
-        if too_much or self._gathered_bytes > _GATHER_BYTES or time.perf_counter() - self._written_at > GATHER_SECONDS:
+    def recall(self, folder: str, key: str) -> int | None:
+        return self.folders[folder].width(key)
+
+    def _gather(self, file: Hashable, event: Stored, arrays: list[np.ndarray], spare: int) -> None:
+        self._gathered.setdefault(file, []).append(event)
+        self._gathered_bytes += sum(array.nbytes for array in arrays)
+        patience = min(_LONGEST_GATHER_SECONDS, GATHER_SECONDS * max(1, len(self._gathered) / _FEW_FILES))
+        too_much = 2 * self._gathered_bytes > spare  # As much may be in flight while the next is gathered.
+        if too_much or self._gathered_bytes > _GATHER_BYTES or time.perf_counter() - self._written_at > patience:
             self._flush()
         if too_much:
             self._wait()
@@ -77,11 +73,25 @@ class Saving:
     def _flush(self) -> None:
         if self._gathered:
             self._wait()
-            chunks, self._gathered, self._gathered_bytes = self._gathered, [], 0
-            self._write(lambda: self._add(chunks))
+            due, self._gathered, self._gathered_bytes = list(self._gathered.values()), {}, 0
+            self._write(lambda: self._add_all(due))
 
-    def _add(self, chunks: list[events.Finished]) -> None:
-        first, folder = chunks[0], self._folders[chunks[0].folder]
+    def _add_all(self, due: list[list[Any]]) -> None:
+        """Results go first, as a state is deleted on the strength of them."""
+        for parts in sorted(due, key=lambda parts: not isinstance(parts[0], events.Finished)):
+            if isinstance(parts[0], events.Finished):
+                self._add_results(parts)
+                continue
+            first, runs = parts[0], np.concatenate([part.runs for part in parts])
+            if isinstance(first, events.Paused):
+                seconds = np.concatenate([part.seconds for part in parts])
+                self.states(first.trajectory).add(runs, first.step, first.stride, [p.carry for p in parts], seconds)
+            else:
+                self._ended[first.trajectory].append(runs)
+                self.states(first.trajectory).drop(runs, first.step, np.concatenate(self._ended[first.trajectory]))
+
+    def _add_results(self, chunks: list[events.Finished]) -> None:
+        first = chunks[0]
         diverged = np.concatenate([chunk.diverged for chunk in chunks])
         statuses = pd.Series(["pruned" if first.pruned else "ok", "diverged"]).array
         rows = {
@@ -89,8 +99,7 @@ class Saving:
             "status": statuses.take(diverged.astype(int)),
             **{name: np.concatenate([chunk.columns[name] for chunk in chunks]) for name in first.columns},
         }
-        folder.add(pd.DataFrame(rows), [chunk.arrays for chunk in chunks], first.provenance)
-        folder.drop_checkpoints([chunk.identities for chunk in chunks])
+        self.folders[first.folder].add(pd.DataFrame(rows), [chunk.arrays for chunk in chunks], first.provenance)
 
     def _write(self, write: Callable[[], None]) -> None:
         self._wait()
@@ -105,7 +114,3 @@ class Saving:
                 raise
             except Exception as error:
                 raise StoreError(f"Cannot store results. {one_line(error)}") from error
-
-
-def _file_of(event: events.Finished) -> tuple[str, dict]:
-    return event.folder, event.provenance

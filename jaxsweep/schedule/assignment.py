@@ -1,34 +1,52 @@
 """What the scheduler is asked to do."""
 
 import dataclasses
+from typing import Literal, NamedTuple
 
-from jaxsweep.compile.program import Program
+from jaxsweep.compile.program import Member, Program
 from jaxsweep.schedule.chunk import Chunk
-from jaxsweep.schedule.events import Share
 from jaxsweep.schedule.machine import Machine
+
+
+class Span(NamedTuple):
+    """From step `since` to step `until` of runs with `steps` in all. All are zero for runs without steps.
+
+    Attributes:
+        stride: That of the curves in the states at `since`.
+    """
+
+    since: int
+    stride: int
+    until: int
+    steps: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Assignment:
-    """Runs of one program for one host to take from step `since` to step `until`. Both are zero without steps."""
+    """Runs of one program for one host to take through a span of steps.
+
+    Attributes:
+        members: The groups that the runs come from.
+        keeps: Whether the runs' last states are stored, so that they can go on.
+        whole: A digest of the groups with their stored runs, which is the same when a sweep is resumed.
+        whole_runs: The number of those runs.
+    """
 
     title: str
     program: Program
+    members: list[Member]
     machine: Machine
     runs: Chunk
-    since: int
-    until: int
-    share: Share
-
-    @property
-    def folder(self) -> str:
-        return self.program.name_at(self.until)
+    span: Span
+    keeps: Literal["always", "if small", "never"]
+    whole: str
+    whole_runs: int
 
     @property
     def pruned_step(self) -> int | None:
-        return self.until if self.until < self.program.settings.steps else None
+        return self.span.until if self.span.until < self.span.steps else None
 
     @property
     def work(self) -> float:
         """That of one run."""
-        return self.program.work(self.until - self.since)
+        return self.program.work(self.span.until - self.span.since)

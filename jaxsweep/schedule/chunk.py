@@ -1,6 +1,7 @@
 """Runs of one program, and how far they have come."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,33 +12,68 @@ from jaxsweep.describe.groups import Inputs
 
 @dataclasses.dataclass(frozen=True)
 class Chunk:
-    """A value: advancing a chunk gives another.
+    """A value: advancing a chunk gives another. Its arrays have a row for each run, or on the devices for each lane.
 
     Attributes:
-        identities: Of its runs. The arrays have a row for each, and on the devices also one for each idle lane.
+        identities: Of its runs.
+        trajectories: The same without the static fields, so that runs of different lengths have the same.
+        members: Each run's place among the members of its assignment.
+        seconds: The time that each run has taken so far.
         own: What each run makes once and then only reads, such as its data.
         carry: Each run's state after `step` steps. It is empty until the runs have started.
-        seconds: The time that each run has taken so far.
+        lanes: The run in each lane. An idle lane repeats a run of its own device, or the last of all.
     """
 
     identities: np.ndarray
+    trajectories: np.ndarray
+    members: np.ndarray
     inputs: Inputs
     seconds: np.ndarray
     step: int = 0
     own: list[Any] = dataclasses.field(default_factory=list)
     carry: list[Any] = dataclasses.field(default_factory=list)
+    lanes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Chunk"]) -> "Chunk":
+        return cls(*jax.tree.map(lambda *rows: np.concatenate(rows), *(part._rows() for part in parts)))
 
     def __len__(self) -> int:
         return len(self.identities)
 
+    def _rows(self) -> tuple[Any, ...]:
+        return self.identities, self.trajectories, self.members, self.inputs, self.seconds
+
     def take(self, rows: np.ndarray | slice) -> "Chunk":
-        inputs, own, carry = jax.tree.map(lambda leaf: leaf[rows], (self.inputs, self.own, self.carry))
-        return Chunk(self.identities[rows], inputs, self.seconds[rows], self.step, own, carry)
+        """Some of its runs, before they have started."""
+        return Chunk(*jax.tree.map(lambda leaf: leaf[rows], self._rows()))
+
+    def first(self, lanes: int, devices: int, by_seed: bool) -> "Chunk":
+        """As many of its first runs as fit, with their lanes. If `by_seed`, each device gets runs of one seed."""
+        blocks, taken = [], 0
+        for _ in range(devices):
+            seeds = self.inputs.seed[taken : taken + lanes]
+            count = int((seeds == seeds[:1]).sum()) if by_seed and len(seeds) else len(seeds)
+            blocks.append(np.minimum(taken + np.arange(lanes), taken + count - 1))
+            taken += count
+        return dataclasses.replace(self.take(slice(taken)), lanes=np.concatenate(blocks))
 
     def after(self, seconds: float, **changes: Any) -> "Chunk":
         """The same runs, once they have together spent `seconds` more."""
         return dataclasses.replace(self, seconds=self.seconds + seconds / len(self), **changes)
 
+    def in_lanes(self, tree: Any) -> Any:
+        """From a row for each run to one for each lane."""
+        return tree if len(self.lanes) == len(self) else jax.tree.map(lambda leaf: leaf[self.lanes], tree)
+
     def fetched(self, tree: Any) -> Any:
-        """Arrays that the devices hold for this chunk, on the host and without the idle lanes."""
-        return jax.tree.map(lambda leaf: leaf[: len(self)], jax.device_get(tree))
+        """Arrays that the devices hold for this chunk, on the host and with a row for each run."""
+        in_order = self.lanes[len(self) - 1] == len(self) - 1
+        rows = slice(len(self)) if in_order else np.unique(self.lanes, return_index=True)[1]
+        return jax.tree.map(lambda leaf: leaf[rows], jax.device_get(tree))
+
+    def by_member(self) -> Iterator[tuple[int, np.ndarray | slice]]:
+        """Each member that has runs here, and their rows."""
+        present = np.unique(self.members).tolist()
+        for member in present:
+            yield member, slice(None) if len(present) == 1 else np.flatnonzero(self.members == member)

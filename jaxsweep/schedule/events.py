@@ -36,11 +36,11 @@ class Tried(NamedTuple):
 
 
 class Tuned(NamedTuple):
-    """Lanes to remember under a key, so that a resumed sweep has the same chunks, and rounds as this one does."""
+    """A number to remember under a key, so that a resumed sweep has the same lanes, and rounds as this one does."""
 
     folder: str
     key: str
-    lanes: int
+    value: int
 
 
 class Advanced(NamedTuple):
@@ -52,13 +52,29 @@ class Advanced(NamedTuple):
 
 
 class Paused(NamedTuple):
-    """The state of unfinished runs. A listener may go on holding `spare` bytes without breaking the budget."""
+    """The states of runs, which they can go on from. A listener may hold `spare` bytes without breaking the budget.
 
-    folder: str
-    identities: np.ndarray
+    Attributes:
+        stride: That of the curves in the states.
+        is_last: The runs end here, so there is no hurry.
+    """
+
+    trajectory: str
+    runs: np.ndarray
     step: int
+    stride: int
     carry: list[np.ndarray]
+    seconds: np.ndarray
+    is_last: bool
     spare: int
+
+
+class Released(NamedTuple):
+    """Runs have ended at a step, and no longer need their earlier states."""
+
+    trajectory: str
+    runs: np.ndarray
+    step: int
 
 
 class Finished(NamedTuple):
@@ -87,41 +103,38 @@ class Ended(NamedTuple):
     """Closes a round, also one that was stopped."""
 
 
-Event = Queued | Compiled | Tried | Tuned | Advanced | Paused | Finished | Failed | Ended
+Event = Queued | Compiled | Tried | Tuned | Advanced | Paused | Released | Finished | Failed | Ended
 Listener = Callable[[Event], None]
 
 
-class Share(NamedTuple):
-    """What the store knows of one host's part of a group.
-
-    Attributes:
-        rows: Those of the group that are missing. The first `paused` of them have a checkpoint together.
-        resumed, fastest: The lanes that are remembered under the two keys: for exactly these runs, and for the program.
-    """
+class Missing(NamedTuple):
+    """The rows of a group that are not stored, and for each the step and the stride of a state to start from."""
 
     rows: np.ndarray
-    paused: int
-    resumed_key: str
-    fastest_key: str
-    resumed: int | None
-    fastest: int | None
+    starts: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "Missing":
+        """Rows that have no state."""
+        return cls(rows, np.zeros((len(rows), 2), int))
 
 
 class Opening(NamedTuple):
-    """What all hosts hear before a round: a digest of it, and for each group its program's name and their shares."""
+    """What all hosts hear before a round: a digest of it, and for each group its two names and what is missing."""
 
     summary: str
-    names: list[str]
-    shares: list[list[Share]]
+    names: list[tuple[str, str]]
+    missing: list[Missing]
 
 
-class Saved(NamedTuple):
-    """Where a chunk goes on from. It is the answer to the one question that the scheduler asks."""
+class Line(NamedTuple):
+    """The scheduler's only contact with the rest of a sweep.
 
-    step: int
-    carry: list[np.ndarray]
-    seconds: np.ndarray
+    Attributes:
+        restore: From a trajectory, some runs, a step and a stride to those runs' states and seconds, or None.
+        recall: From a folder and a key to the number that was `Tuned`, or None.
+    """
 
-
-Restore = Callable[[str, str | None, np.ndarray], Saved | None]
-"""From a chunk's folder, the folder in which its runs stopped before if they did, and their identities."""
+    emit: Listener
+    restore: Callable[[str, np.ndarray, int, int], tuple[list[np.ndarray], np.ndarray] | None]
+    recall: Callable[[str, str], int | None]

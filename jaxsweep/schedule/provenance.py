@@ -29,10 +29,13 @@ def device_name(device: Any) -> str:
     return f"{_processor()} (CPU)" if platforms.named(device.platform).shares_host_memory else device.device_kind
 
 
-def provenance(batch: Batch, precision: str) -> dict[str, Any]:
+def provenance(batch: Batch, precision: str, effort: str, merged: int) -> dict[str, Any]:
     return _versions() | {
         "device": device_name(batch.devices[0]),
         "devices": len(batch.devices),
         "precision": precision,
         "chunk_width": batch.width,
+        "compiler_effort": effort,
+        "merged_groups": merged,
+        "shared_inputs": ", ".join(sorted(name for name in batch.uniform if not name.startswith("_"))),
     }

@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
-import itertools
 import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,10 +15,13 @@ import numpy as np
 from jaxsweep import background
 from jaxsweep.compile.catalog import configured
 from jaxsweep.compile.executables import Batch, Executable, Executables
+from jaxsweep.compile.jaxprs import Cost
 from jaxsweep.errors import SweepError, SweepWarning, one_line
-from jaxsweep.schedule import calls, events, tuner
+from jaxsweep.schedule import calls, events, limits, tuner
+from jaxsweep.schedule.arrangement import arranged
 from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.chunk import Chunk
+from jaxsweep.schedule.events import Line
 from jaxsweep.schedule.machine import size
 from jaxsweep.schedule.tuner import OutOfMemory, Timed, Tuner
 from jaxsweep.schedule.worker import Worker
@@ -33,12 +35,20 @@ class TooLargeError(SweepError):
     """Not even one run fits."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Line:
-    """The scheduler's only contact with the rest of a sweep."""
+class Prepared(NamedTuple):
+    """An assignment with its runs in order, and what the tuner needs to know of it."""
 
-    emit: events.Listener
-    restore: events.Restore
+    assignment: Assignment
+    uniform: frozenset[str]
+    problem: tuner.Problem
+
+    def batch(self, tuned: Tuner) -> Batch:
+        machine = self.assignment.machine
+        uniform = self.uniform if tuned.lanes > 1 else frozenset()
+        return Batch(tuned.lanes, machine.devices[: tuned.devices], uniform, machine.platform)
+
+    def next_chunk(self, left: Chunk, batch: Batch) -> Chunk:
+        return left.first(batch.lanes, len(batch.devices), by_seed=self.problem.block is not None)
 
 
 class Scheduler:
@@ -53,75 +63,95 @@ class Scheduler:
         """With `keep`, executables stay for the next round. If `tolerant`, a program's fault fails only its runs."""
         if assignments:
             calls.require_free_devices()
-        for current, following in itertools.zip_longest(assignments, assignments[1:]):
-            began = time.perf_counter()
-            # The next program compiles while this one computes. A fault comes again when it is its turn.
-            for assignment in (current, following) if following else (current,):
-                with contextlib.suppress(Exception):
-                    self._request(assignment, self._first_tuner(assignment))
+        ahead: dict[int, Prepared] = {}
+        for number, current in enumerate(assignments):
+            began, following = time.perf_counter(), assignments[number + 1 : number + 2]
+            # Each core compiles one of the next programs. A fault comes again when it is that program's turn.
+            for later in range(number, min(len(assignments), number + 1 + max(2, limits.cores()))):
+                if later == number or assignments[later].program is not assignments[later - 1].program:
+                    with contextlib.suppress(Exception):
+                        ahead[later] = ahead.get(later) or self._prepared(assignments[later], line)
+                        self._request(ahead[later], self._first_tuner(ahead[later]))
             line.emit(events.Compiled(time.perf_counter() - began, first=True))
+            batch = None
             try:
-                with _configured(current):
-                    last = self._complete(current, self._first_tuner(current), line)
-                self._tuners[current.program.name] = last
-                self._executables.keep(current.program, _batch(current, last) if keep else None)
+                prepared = ahead.pop(number, None) or self._prepared(current, line)
+                with _configured(current), _blas_threads(current):
+                    last = self._complete(prepared, self._first_tuner(prepared), line)
+                if keep or any(each.program is current.program for each in following):
+                    self._tuners[current.program.key], batch = last, prepared.batch(last)
             except Exception as error:
-                if not (isinstance(error, TooLargeError) or (tolerant and not isinstance(error, SweepError))):
-                    raise
                 too_large = isinstance(error, TooLargeError)
+                if not (too_large or (tolerant and not isinstance(error, SweepError))):
+                    raise
                 line.emit(events.Failed(current.title, current.runs.identities, one_line(error), too_large))
-                self._executables.keep(current.program, None)
-                self._tuners.pop(current.program.name, None)
-            if not keep:
-                self._tuners.clear()
+            self._executables.keep(current.program, batch)
+            if batch is None:
+                self._tuners.pop(current.program.key, None)
 
-    def preview(self, assignment: Assignment) -> tuple[int, int]:
+    def preview(self, assignment: Assignment, line: Line) -> tuple[int, int]:
         """The width that an assignment would start with, and the bytes that this takes."""
-        silent = Line(lambda event: None, lambda *question: None)
+        prepared = self._prepared(assignment, line)
         with _configured(assignment):
-            _, worker = self._fitted(assignment, self._first_tuner(assignment), silent)
+            _, worker = self._fitted(prepared, self._first_tuner(prepared), line)
         self._executables.keep(assignment.program, None)
         return worker.batch.width, worker.memory
 
-    def _first_tuner(self, assignment: Assignment) -> Tuner:
-        program, machine = assignment.program, assignment.machine
+    def _prepared(self, assignment: Assignment, line: Line) -> Prepared:
+        program, machine, span = assignment.program, assignment.machine, assignment.span
+        with _configured(assignment):
+            runs, uniform, block, divergence = arranged(assignment)
+        resumed, effort, fastest = (line.recall(assignment.members[0].name, key) for key in _keys(assignment))
         problem = tuner.Problem(
-            runs=len(assignment.runs),
-            steps=assignment.until - assignment.since,
+            runs=len(runs),
+            steps=max(1, span.until - span.since) if span.steps else 0,
             cost=program.cost,
             platform=machine.platform,
             devices=len(machine.devices),
             budget=machine.budget,
             safe_lanes=program.safe_lanes if machine.platform.lapack_can_hang else tuner.MAX_LANES,
             chunk_size=self._chunk_size,
-            resumed=assignment.share.resumed,
-            fastest=assignment.share.fastest,
+            resumed=resumed,
+            fastest=fastest,
+            block=block,
+            divergence=divergence,
+            whole_work=assignment.whole_runs * max(1, span.steps),
+            resumed_effort=effort and effort - 1,
         )
-        return tuner.init(problem, self._tuners.get(program.name))
+        return Prepared(dataclasses.replace(assignment, runs=runs), uniform, problem)
 
-    def _request(self, assignment: Assignment, tuned: Tuner) -> dict[str, Future[Executable]]:
+    def _first_tuner(self, prepared: Prepared) -> Tuner:
+        return tuner.init(prepared.problem, self._tuners.get(prepared.assignment.program.key))
+
+    def _request(self, prepared: Prepared, tuned: Tuner) -> dict[str, Future[Executable]]:
         """Starts compiling. Steps that are only timed need no `finish`."""
-        program = assignment.program
-        stages = program.stages[:-1] if tuned.on_trial and assignment.until else program.stages
+        assignment, program, found = prepared.assignment, prepared.assignment.program, {}
         with _configured(assignment):
-            return {each.name: self._executables.request(program, _batch(assignment, tuned), each) for each in stages}
+            for stage in program.stages[:-1] if tuned.on_trial and assignment.span.steps else program.stages:
+                effort = tuned.settings
+                if stage is not program.hot:
+                    effort = tuner.effort_for_once(
+                        prepared.problem, Cost.of(stage.traced.jaxpr.jaxpr), assignment.whole_runs
+                    )
+                found[stage.name] = self._executables.request(program, prepared.batch(tuned), stage, effort)
+        return found
 
-    def _worker(self, assignment: Assignment, tuned: Tuner, line: Line) -> Worker:
-        began, batch = time.perf_counter(), _batch(assignment, tuned)
-        executables = {name: background.wait(future) for name, future in self._request(assignment, tuned).items()}
+    def _worker(self, prepared: Prepared, tuned: Tuner, line: Line) -> Worker:
+        began, batch, assignment = time.perf_counter(), prepared.batch(tuned), prepared.assignment
+        executables = {name: background.wait(future) for name, future in self._request(prepared, tuned).items()}
         line.emit(events.Compiled(time.perf_counter() - began, first=False))
         key = batch.devices, assignment.program.settings.float64
         if key not in self._placed:
             self._placed.clear()
             self._placed[key] = batch.replicate(self._shared)
-        return Worker(assignment, batch, executables, self._placed[key], line.emit, line.restore)
+        return Worker(assignment, batch, executables, self._placed[key], line, tuned.settings.name)
 
-    def _fitted(self, assignment: Assignment, tuned: Tuner, line: Line) -> tuple[Tuner, Worker]:
+    def _fitted(self, prepared: Prepared, tuned: Tuner, line: Line) -> tuple[Tuner, Worker]:
         """Narrows a batch until it fits the budget. A TPU's compiler says so itself if it cannot."""
-        budget = assignment.machine.budget
+        budget = prepared.problem.budget
         while True:
             try:
-                worker = self._worker(assignment, tuned, line)
+                worker = self._worker(prepared, tuned, line)
             except _RUNTIME_ERRORS as error:
                 tuned = _after_running_out(tuned, error, f"One run does not fit the device. {one_line(error)}")
                 continue
@@ -134,29 +164,28 @@ class Scheduler:
                     "Make the run smaller, raise `memory`, or use a larger device."
                 )
 
-    def _complete(self, assignment: Assignment, tuned: Tuner, line: Line) -> Tuner:
-        left, failures = assignment.runs, Failures()
+    def _complete(self, prepared: Prepared, tuned: Tuner, line: Line) -> Tuner:
+        assignment, left, failures = prepared.assignment, prepared.assignment.runs, Failures()
         worker: Worker | None = None  # There is a new one for each choice of the tuner's.
         timings: list[float] = []
         while len(left):
             if worker is None:
-                tuned, worker = self._fitted(assignment, tuned, line)
+                tuned, worker = self._fitted(prepared, tuned, line)
                 self._remember(assignment, tuned, line)
             try:
-                if tuned.measuring and assignment.until:
-                    tuned, worker = _timed_on_steps(tuned, worker, left), None
+                chunk = prepared.next_chunk(left, worker.batch)
+                if tuned.measuring and assignment.span.steps:
+                    tuned, worker = _timed_on_steps(tuned, worker, chunk, len(left)), None
                     continue
-                is_paused = len(left) == len(assignment.runs) and assignment.share.paused
-                chunk = left.take(slice(min(worker.batch.width, assignment.share.paused if is_paused else len(left))))
                 began = time.perf_counter()
-                self._complete_or_split(worker, tuned, chunk, line, failures)
+                self._complete_or_split(prepared, worker, tuned, chunk, failures)
                 left = left.take(slice(len(chunk), None))
                 timings.append(time.perf_counter() - began)
                 # A function is timed on chunks that are kept, and on several if they are short.
                 if not tuned.measuring or sum(timings) > tuner.TRIAL_SECONDS or not len(left):
                     timed = Timed(min(timings) / worker.batch.width, worker.memory, worker.compile_seconds, len(left))
                     before, tuned, timings = tuned, tuner.update(tuned, timed), []
-                    if (before.lanes, before.measuring) != (tuned.lanes, tuned.measuring):
+                    if (before.lanes, before.effort, before.measuring) != (tuned.lanes, tuned.effort, tuned.measuring):
                         worker = None
             except _RUNTIME_ERRORS as error:
                 assert worker is not None
@@ -166,9 +195,11 @@ class Scheduler:
             line.emit(events.Failed(assignment.title, np.concatenate(identities), cause))
         return tuned
 
-    def _complete_or_split(self, worker: Worker, tuned: Tuner, chunk: Chunk, line: Line, failures: Failures) -> None:
+    def _complete_or_split(
+        self, prepared: Prepared, worker: Worker, tuned: Tuner, chunk: Chunk, failures: Failures
+    ) -> None:
         """An error at run time stops a whole chunk, so ever smaller parts of it are tried until it is one run's."""
-        assignment = worker.assignment
+        assignment, line = worker.assignment, worker.line
         pace = tuned.rates.get(tuned.lanes, math.inf) * worker.batch.width / max(1, tuned.problem.steps)
         try:
             worker.complete(chunk, pace)
@@ -181,21 +212,35 @@ class Scheduler:
                 line.emit(events.Advanced(1, assignment.work))
                 return
         devices = tuned.devices if tuned.lanes > _SPLIT else 1
-        split = Tuner(tuned.problem, max(1, tuned.lanes // _SPLIT), devices, measuring=False)
-        narrower = self._worker(assignment, split, line)
-        for first in range(0, len(chunk), narrower.batch.width):
-            part = chunk.take(slice(first, first + narrower.batch.width))
-            self._complete_or_split(narrower, split, part, line, failures)
+        split = Tuner(tuned.problem, max(1, tuned.lanes // _SPLIT), devices, measuring=False, effort=tuned.effort)
+        narrower = self._worker(prepared, split, line)
+        while len(chunk):
+            part = prepared.next_chunk(chunk, narrower.batch)
+            self._complete_or_split(prepared, narrower, split, part, failures)
+            chunk = chunk.take(slice(len(part), None))
 
     def _remember(self, assignment: Assignment, tuned: Tuner, line: Line) -> None:
         if not (self._chunk_size or tuned.measuring):
-            line.emit(events.Tuned(assignment.program.name, assignment.share.resumed_key, tuned.lanes))
-            if tuned.found_fastest:
-                line.emit(events.Tuned(assignment.program.name, assignment.share.fastest_key, tuned.lanes))
+            values = tuned.lanes, tuned.effort + 1, tuned.lanes if tuned.found_fastest else None
+            for key, value in zip(_keys(assignment), values, strict=True):
+                if value is not None:
+                    line.emit(events.Tuned(assignment.members[0].name, key, value))
 
 
-def _batch(assignment: Assignment, tuned: Tuner) -> Batch:
-    return Batch(tuned.lanes, assignment.machine.devices[: tuned.devices], assignment.machine.platform)
+def _keys(assignment: Assignment) -> tuple[str, str, str]:
+    """Under which to remember the lanes and the effort for exactly these runs, and the fastest lanes for any."""
+    hardware = assignment.machine.hardware
+    return hardware + assignment.whole, f"effort {hardware}{assignment.whole}", hardware
+
+
+def _blas_threads(assignment: Assignment) -> contextlib.AbstractContextManager[Any]:
+    """Each CPU device has a core of its own, so the threads that LAPACK would start only fight the other devices."""
+    machine = assignment.machine
+    if not (machine.platform.lapack_can_hang and assignment.program.uses_lapack and assignment.program.safe_lanes):
+        return contextlib.nullcontext()
+    import threadpoolctl
+
+    return threadpoolctl.threadpool_limits(max(1, limits.cores() // min(len(machine.devices), len(assignment.runs))))
 
 
 @contextlib.contextmanager
@@ -204,15 +249,15 @@ def _configured(assignment: Assignment) -> Iterator[None]:
         yield
 
 
-def _timed_on_steps(tuned: Tuner, worker: Worker, left: Chunk) -> Tuner:
+def _timed_on_steps(tuned: Tuner, worker: Worker, chunk: Chunk, left: int) -> Tuner:
     try:
-        pace = worker.seconds_per_step(left.take(slice(worker.batch.width)))
+        pace = worker.seconds_per_step(chunk)
     except _RUNTIME_ERRORS as error:
         if not _raised_by_a_run(error, worker.assignment):
             raise
         return dataclasses.replace(tuned, measuring=False)  # That run is found when its chunk is computed.
     seconds = pace * tuned.problem.steps / worker.batch.width
-    return tuner.update(tuned, Timed(seconds, worker.memory, worker.compile_seconds, len(left)))
+    return tuner.update(tuned, Timed(seconds, worker.memory, worker.compile_seconds, left))
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from jaxsweep.compile.jaxprs import Cost
-from jaxsweep.platforms import Platform
+from jaxsweep.compile.sharing import Divergence
+from jaxsweep.platforms import Effort, Platform
 
 MAX_LANES = 2**14
 # Where there is a cache, lanes are added until the largest array fills it, or up to four times that while the
@@ -22,6 +23,12 @@ _TUNING_SHARE, _GAIN, _STRIDE = 0.04, 0.9, 4
 TRIAL_SECONDS = 0.15
 # A run without steps cannot pause, so its chunk is meant to take this long. A far shorter one is mostly overhead.
 _CHUNK_SECONDS, _LONGEST_CHUNK_SECONDS, _OVERHEAD_SECONDS = 2.0, 10.0, 0.005
+# What a loop of unknown length is taken for, and by what factor and seconds a guess must be off to compile again.
+_OPEN_ENDED_SECONDS, _UNDERESTIMATE, _LEAST_REPAID_SECONDS = 5, 3, 3
+# Lanes that part ways wait for each other. Runs then come in this many chunks, or alone if a few keep a core busy.
+_STEERED_CHUNKS, _FEW_LANES = 8, 4
+# The shares of the work from which it counts as steered, as guarded, and as mostly a lane's own.
+_STEERED, _GUARDED, _MOSTLY = 0.3, 0.9, 0.8
 # How far short of the truth a guessed time may fall, and the least that compiling another width could cost.
 _GUESS_ERROR, _LEAST_COMPILE_SECONDS = 4, 0.5
 
@@ -32,6 +39,8 @@ class Problem:
     cost: That of one step, or of a whole run if `steps` is zero.
     budget: The bytes that a chunk may take.
     safe_lanes: The most that `compile.lapack` allows in one batch. Zero also rules out a second device.
+    block: How many runs each seed has, if a device takes runs of one seed.
+    whole_work: The steps of these runs with the stored ones, which is the same when a sweep is resumed.
     chunk_size: The width that the user asked for.
     resumed, fastest: Lanes that an earlier call used for these very runs, and found fastest for this program.
     """
@@ -46,6 +55,10 @@ class Problem:
     chunk_size: int | None = None
     resumed: int | None = None
     fastest: int | None = None
+    block: int | None = None
+    divergence: Divergence = Divergence()  # noqa: RUF009  It is a tuple.
+    whole_work: int = 0
+    resumed_effort: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +67,7 @@ class Tuner:
     lanes, devices: What to use next. No lanes means that not even one run fits.
     measuring: The next observation should be `Timed`, and may change the choice.
     ceiling: The most lanes that may fit.
+    effort: A place among the platform's settings of the compiler.
     rates: Seconds for one run, by the lanes that were timed.
     spent: The seconds that have gone into other widths than the first.
     compile_seconds: What the first width took to compile.
@@ -63,10 +77,15 @@ class Tuner:
     lanes: int
     devices: int
     measuring: bool
+    effort: int = -1
     ceiling: int = MAX_LANES
     rates: Mapping[int, float] = dataclasses.field(default_factory=dict)
     spent: float = 0.0
     compile_seconds: float = 0.0
+
+    @property
+    def settings(self) -> Effort:
+        return self.problem.platform.efforts[self.effort]
 
     @property
     def on_trial(self) -> bool:
@@ -100,18 +119,22 @@ def init(problem: Problem, before: Tuner | None = None) -> Tuner:
     if problem.chunk_size:
         lanes = min(max(1, problem.chunk_size // devices), math.ceil(problem.runs / devices))
     else:
-        lanes = problem.resumed or balance(problem.runs, devices, problem.fastest or _guess(problem))
+        lanes = problem.resumed or _balanced(problem, problem.runs, devices, problem.fastest or _guess(problem))
+    lanes = min(lanes, problem.block or lanes)
     if before is not None and _worth_keeping(before, problem, lanes):
         return dataclasses.replace(before, problem=problem, measuring=False, rates=_rescaled(before, problem))
     known = problem.chunk_size or problem.resumed or problem.fastest
     # A function is timed on chunks that are kept, which costs nothing.
     could_repay = not problem.steps or _could_repay_a_trial(problem, devices)
-    return Tuner(problem, lanes, devices, measuring=not known and problem.runs > devices and could_repay)
+    measuring = not known and problem.runs > devices and could_repay
+    return Tuner(problem, lanes, devices, measuring, _first_effort(problem, devices))
 
 
 def update(tuner: Tuner, observed: Timed | OutOfMemory) -> Tuner:
     if isinstance(observed, OutOfMemory):
         return _narrowed(tuner, observed.share)
+    if (effort := _repaid_effort(tuner, observed)) != tuner.effort:
+        return dataclasses.replace(tuner, effort=effort, rates={})
     rates = {**tuner.rates, tuner.lanes: observed.seconds}
     if not tuner.measuring:
         tuner = dataclasses.replace(tuner, rates=rates, compile_seconds=observed.compile_seconds)
@@ -139,11 +162,43 @@ def balance(runs: int, devices: int, lanes: int) -> int:
     return math.ceil(runs / (devices * chunks))
 
 
-def _guessed_seconds(problem: Problem) -> float:
+def _balanced(problem: Problem, runs: int, devices: int, lanes: int) -> int:
+    lanes = balance(runs, devices, lanes)
+    return balance(problem.block, 1, lanes) if problem.block else lanes
+
+
+def guessed_seconds(cost: Cost, steps: int, platform: Platform) -> float:
     """For one run. A loop whose length is not known counts as one turn."""
-    cost, platform = problem.cost, problem.platform
     step = cost.total / platform.bytes_per_second + cost.multiplications / platform.multiplications_per_second
-    return step * max(1, problem.steps)
+    return step * max(1, steps)
+
+
+def _guessed_seconds(problem: Problem) -> float:
+    return guessed_seconds(problem.cost, problem.steps, problem.platform)
+
+
+def _first_effort(problem: Problem, devices: int) -> int:
+    efforts = problem.platform.efforts
+    if problem.resumed_effort is not None:
+        return min(problem.resumed_effort, len(efforts) - 1)
+    seconds = guessed_seconds(problem.cost, problem.whole_work, problem.platform) / devices
+    if problem.cost.open_ended:  # The guess may be short by any factor.
+        seconds = max(seconds, _OPEN_ENDED_SECONDS)
+    return efforts.index(problem.platform.effort(seconds))
+
+
+def effort_for_once(problem: Problem, cost: Cost, runs: int) -> Effort:
+    """For a stage that each of so many runs goes through once."""
+    seconds = runs * guessed_seconds(cost, 1, problem.platform) / problem.devices
+    return problem.platform.effort(max(seconds, _OPEN_ENDED_SECONDS) if cost.open_ended else seconds)
+
+
+def _repaid_effort(tuner: Tuner, observed: Timed) -> int:
+    """A higher effort, if the runs that are left turn out to take far longer than the present one is meant for."""
+    platform, seconds = tuner.problem.platform, observed.seconds * observed.left
+    if tuner.on_trial or tuner.problem.chunk_size or seconds <= _UNDERESTIMATE * tuner.settings.seconds:
+        return tuner.effort
+    return platform.efforts.index(platform.effort(seconds)) if seconds > _LEAST_REPAID_SECONDS else tuner.effort
 
 
 def _could_repay_a_trial(problem: Problem, devices: int) -> bool:
@@ -160,7 +215,11 @@ def _busy_lanes(problem: Problem) -> int:
 
 def _guess(problem: Problem) -> int:
     cost, cache = problem.cost, problem.platform.cache_bytes
-    lanes = problem.budget // cost.largest if cache is None else _cached_lanes(problem, cache)
+    lanes = (
+        problem.budget // (problem.divergence.largest or cost.largest)
+        if cache is None
+        else _cached_lanes(problem, cache)
+    )
     if not problem.steps:
         in_time = 0 if cost.open_ended or cost.calls_out else int(_CHUNK_SECONDS / _guessed_seconds(problem))
         lanes = min(lanes, max(in_time, _busy_lanes(problem)))
@@ -168,12 +227,16 @@ def _guess(problem: Problem) -> int:
 
 
 def _cached_lanes(problem: Problem, cache: int) -> int:
-    cost = problem.cost
-    dense = cost.multiplications >= _DENSE_MULTIPLICATIONS * cost.operations
+    cost, divergence, busy = problem.cost, problem.divergence, _busy_lanes(problem)
+    if divergence.guarded > _GUARDED or (divergence.steered > _STEERED and busy <= _FEW_LANES):
+        return 1
+    if divergence.steered > _STEERED:
+        return max(min(busy, _FEW_LANES**2), min(busy, problem.runs // (problem.devices * _STEERED_CHUNKS)))
+    dense = cost.multiplications >= _DENSE_MULTIPLICATIONS * cost.operations and divergence.varying > _MOSTLY
     # vmap makes grouped convolutions and batched products, which are slower than as many plain ones.
     if cost.convolves or (dense and cost.total * max(1, problem.steps) >= _LONG_RUN_BYTES):
         return 1
-    cached, repaid = cache / cost.largest, _OPERATION_BYTES * cost.operations / cost.total
+    cached, repaid = cache / (divergence.largest or cost.largest), _OPERATION_BYTES * cost.operations / cost.total
     return 2 ** int(math.log2(max(1, cached, min(repaid, 4 * cached))))
 
 
@@ -215,7 +278,7 @@ def _next_trial(tuner: Tuner, left: int) -> int | None:
     else:
         wanted = []
     for each in wanted:
-        trial = balance(left, tuner.devices, max(1, min(each, tuner.ceiling)))
+        trial = _balanced(problem, left, tuner.devices, max(1, min(each, tuner.ceiling)))
         is_new = all(max(trial / tried, tried / trial) >= 2 for tried in tuner.rates)
         if is_new and not (trial > lanes and _too_long(tuner, trial, rate)):
             return trial
@@ -245,4 +308,10 @@ def _worth_keeping(before: Tuner, problem: Problem, lanes: int) -> bool:
     """Whether the executables at hand would waste less in idle lanes than new ones would take to compile."""
     idle = -problem.runs % (before.lanes * before.devices)
     wasted = idle * _rescaled(before, problem).get(before.lanes, math.inf) if idle else 0
-    return before.lanes >= lanes and wasted < before.compile_seconds
+    alike = before.problem.block == problem.block and before.problem.divergence == problem.divergence
+    return (
+        alike
+        and before.effort >= _first_effort(problem, before.devices)
+        and before.lanes >= lanes
+        and wasted < before.compile_seconds
+    )

@@ -8,20 +8,26 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxsweep.compile import curves
 from jaxsweep.compile.executables import Batch, Executable
+from jaxsweep.compile.program import slot_name
+from jaxsweep.compile.stages import Stepped
+from jaxsweep.describe.groups import Inputs
 from jaxsweep.errors import HostStoppedError
 from jaxsweep.schedule import calls, events
 from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.chunk import Chunk
 from jaxsweep.schedule.provenance import provenance
 from jaxsweep.schedule.tuner import TRIAL_SECONDS
-from jaxsweep.values.paths import STATE
 
 # A segment is the steps of one call. It grows with buffers that the platform maps anew, to six times this long.
 SEGMENT_SECONDS, _LONGEST_STRETCH = 1.0, 6
 _RECLAIM_SECONDS = 1.5
+# A finished run's state is small if it has no more bytes than this, or than this for each second that the run took.
+KEPT_BYTES, KEPT_BYTES_PER_SECOND = 2**16, 2**20
 # Checkpoints take about a fiftieth of the time, and come between these intervals.
 CHECKPOINT_SECONDS, _CHECKPOINT_SHARE, _WRITTEN_BYTES_PER_SECOND = (3.0, 50.0), 0.02, 2e8
 
@@ -34,8 +40,8 @@ class Worker:
     batch: Batch
     executables: Mapping[str, Executable]
     shared: Any
-    emit: events.Listener
-    restore: events.Restore
+    line: events.Line
+    effort: str
 
     @property
     def memory(self) -> int:
@@ -57,11 +63,22 @@ class Worker:
         machine = self.assignment.machine
         return machine.host_budget - (self.memory if machine.platform.shares_host_memory else 0)
 
+    @property
+    def _slots(self) -> tuple[int, ...]:
+        return self.assignment.program.slots
+
+    @property
+    def _stride(self) -> int:
+        return curves.stride(self.assignment.span.steps)
+
     def _call(self, stage: str, chunk: Chunk, *arguments: Any) -> Future[Any]:
         return calls.start(self.executables[stage].call, chunk.inputs, self.shared, *arguments)
 
     def _placed(self, chunk: Chunk) -> Chunk:
-        return dataclasses.replace(chunk, inputs=self.batch.spread(chunk.inputs))
+        members = [self.assignment.members[place] for place in chunk.members[chunk.lanes]] if self._slots else []
+        constants = {slot_name(slot): np.stack([each.constant(slot) for each in members]) for slot in self._slots}
+        seed, values = chunk.in_lanes(chunk.inputs)
+        return dataclasses.replace(chunk, inputs=self.batch.spread(Inputs(seed, values | constants)))
 
     def _started(self, chunk: Chunk) -> Chunk:
         began = time.perf_counter()
@@ -69,12 +86,12 @@ class Worker:
         return chunk.after(time.perf_counter() - began, step=0, own=own, carry=carry)
 
     def _segment(self, chunk: Chunk, last: int) -> Future[Any]:
-        span = self.batch.replicate(np.array([chunk.step, last], np.int32))
+        span = self.batch.replicate(np.array([chunk.step, last, self._stride], np.int32))
         return self._call("advance", chunk, chunk.own, chunk.carry, span)
 
     def seconds_per_step(self, chunk: Chunk) -> float:
         """Times some steps whose results are thrown away."""
-        began, steps = time.perf_counter(), self.assignment.program.settings.steps
+        began, steps = time.perf_counter(), self.assignment.span.steps
         chunk, length = self._placed(chunk), 1
         paces: list[float] = []
         # A first call also pays for its buffers, and any one call may be disturbed, so the last length runs twice.
@@ -89,58 +106,79 @@ class Worker:
                 paces.append(seconds / length)
             else:
                 length = min(steps, 4 * length)
-        self.emit(events.Tried(time.perf_counter() - began))
+        self.line.emit(events.Tried(time.perf_counter() - began))
         return min(paces)
 
     def complete(self, chunk: Chunk, pace: float = math.inf) -> None:
         """Computes a chunk and reports its results. `pace` is the seconds that a step is expected to take."""
         assignment, program, began = self.assignment, self.assignment.program, time.perf_counter()
-        chunk, reported = self._placed(chunk), 0.0
-        if assignment.until:
-            chunk, reported = self._trained(chunk, pace)
+        span, chunk, reported, has_saved = assignment.span, self._placed(chunk), 0.0, False
+        if span.steps:
+            chunk, reported, has_saved = self._trained(chunk, pace)
         finishing = time.perf_counter()
         finished = chunk.fetched(calls.wait(self._call("finish", chunk, chunk.own, chunk.carry)))
-        columns, diverged, arrays = program.layout.tabulate(len(chunk), finished, assignment.pruned_step)
-        if assignment.pruned_step:
-            arrays |= {(STATE, place): leaf for place, leaf in enumerate(chunk.fetched(chunk.carry))}
+        columns, diverged, arrays = program.layout.tabulate(len(chunk), finished, span.steps, span.until)
         columns["_seconds"] = chunk.after(time.perf_counter() - finishing).seconds
-        runs = 0 if assignment.until else len(chunk)
-        self.emit(events.Advanced(runs, runs * assignment.work, time.perf_counter() - began - reported))
-        pruned, about = bool(assignment.pruned_step), provenance(self.batch, program.precision)
-        self.emit(
-            events.Finished(assignment.folder, chunk.identities, columns, diverged, pruned, arrays, about, self._spare)
-        )
+        runs = len(chunk) if span.since == span.until else 0
+        self.line.emit(events.Advanced(runs, runs * assignment.work, time.perf_counter() - began - reported))
+        about = provenance(self.batch, program.precision, self.effort, len(assignment.members))
+        for place, rows in chunk.by_member():
+            folder, pruned = assignment.members[place].name_at(span.until), span.until < span.steps
+            own = {name: column[rows] for name, column in columns.items()}
+            stored = {path: array[rows] for path, array in arrays.items()}
+            identities = chunk.identities[rows]
+            self.line.emit(events.Finished(folder, identities, own, diverged[rows], pruned, stored, about, self._spare))
+        if self._keeps(chunk):
+            self._pause(chunk, is_last=True)
+        elif has_saved or span.since:
+            for place, rows in chunk.by_member():
+                trajectory = assignment.members[place].trajectory
+                self.line.emit(events.Released(trajectory, chunk.trajectories[rows], span.until))
+
+    def _keeps(self, chunk: Chunk) -> bool:
+        if self.assignment.keeps != "if small":
+            return self.assignment.keeps == "always"
+        size = sum(leaf.nbytes for leaf in chunk.carry) / self.batch.width
+        return size <= max(KEPT_BYTES, KEPT_BYTES_PER_SECOND * len(self.batch.devices) * chunk.seconds.min())
 
     def _restored(self, chunk: Chunk) -> Chunk:
-        """From its checkpoint, from where a search stopped it, or from the start."""
-        assignment = self.assignment
-        earlier = assignment.program.name_at(assignment.since) if assignment.since else None
-        chunk, saved = self._started(chunk), self.restore(assignment.folder, earlier, chunk.identities)
-        if saved is None:
+        """At the span's first step. If a state has been lost since the round began, the runs start again."""
+        assignment, span, chunk = self.assignment, self.assignment.span, self._started(chunk)
+        if not span.since:
             return chunk
-        chunk = dataclasses.replace(chunk, step=saved.step, seconds=chunk.seconds + saved.seconds, carry=[])
-        self._report(chunk, saved.step - assignment.since)
-        return dataclasses.replace(chunk, carry=self.batch.spread(saved.carry))
+        parts, order = [], []
+        for place, rows in chunk.by_member():
+            trajectory = assignment.members[place].trajectory
+            parts.append(self.line.restore(trajectory, chunk.trajectories[rows], span.since, span.stride))
+            order.append(np.arange(len(chunk))[rows])
+        if any(part is None for part in parts):
+            return chunk
+        chunk, back = dataclasses.replace(chunk, carry=[]), np.argsort(np.concatenate(order))
+        carry, seconds = parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a)[back], *parts)  # type: ignore[misc]
+        assert isinstance(assignment.program.run, Stepped)
+        carry = assignment.program.run.with_stride(carry, span.since, span.stride, self._stride)
+        carry = self.batch.spread(chunk.in_lanes(carry))
+        return dataclasses.replace(chunk, step=span.since, seconds=chunk.seconds + seconds, carry=carry)
 
-    def _report(self, chunk: Chunk, steps: int, seconds: float | None = None) -> None:
-        runs = len(chunk) * steps / (self.assignment.until - self.assignment.since)
-        self.emit(events.Advanced(runs, runs * self.assignment.work, seconds))
+    def _report(self, chunk: Chunk, steps: int, seconds: float) -> None:
+        runs = len(chunk) * steps / max(1, self.assignment.span.until - self.assignment.span.since)
+        self.line.emit(events.Advanced(runs, runs * self.assignment.work, seconds))
 
-    def _trained(self, chunk: Chunk, pace: float) -> tuple[Chunk, float]:
-        """The chunk at its last step, and the seconds that have been reported. Only its latest state is ever held."""
-        chunk = self._restored(chunk)
+    def _trained(self, chunk: Chunk, pace: float) -> tuple[Chunk, float, bool]:
+        """The chunk at its last step, the seconds reported, and whether it was saved. Only its latest state is held."""
+        chunk, until = self._restored(chunk), self.assignment.span.until
         stretch = np.clip(self.executables["advance"].memory / self.batch.platform.remapped_bytes, 1, _LONGEST_STRETCH)
         saved_step, saved_at, reported = chunk.step, time.perf_counter(), 0.0
         interval = _checkpoint_interval(sum(leaf.nbytes for leaf in chunk.carry) / _WRITTEN_BYTES_PER_SECOND)
         segment = None
         try:
-            while chunk.step < self.assignment.until:
+            while chunk.step < until:
                 if chunk.step > saved_step and time.perf_counter() - saved_at > interval:
                     began = time.perf_counter()
                     self._pause(chunk)
                     saved_step, saved_at = chunk.step, time.perf_counter()
                     interval = max(interval, _checkpoint_interval(saved_at - began))
-                steps = min(self.assignment.until - chunk.step, max(1, round(stretch * SEGMENT_SECONDS / pace)))
+                steps = min(until - chunk.step, max(1, round(stretch * SEGMENT_SECONDS / pace)))
                 began, last = time.perf_counter(), chunk.step + steps
                 segment = self._segment(chunk, last)
                 calls.wait(segment)
@@ -153,11 +191,14 @@ class Worker:
             if latest is not None and latest.step > saved_step:
                 self._pause(latest)
             raise
-        return chunk, reported
+        return chunk, reported, saved_step > 0
 
-    def _pause(self, chunk: Chunk) -> None:
-        carry = chunk.fetched(chunk.carry)
-        self.emit(events.Paused(self.assignment.folder, chunk.identities, chunk.step, carry, self._spare))
+    def _pause(self, chunk: Chunk, is_last: bool = False) -> None:
+        carry, step, stride = chunk.fetched(chunk.carry), chunk.step, self._stride
+        for place, rows in chunk.by_member():
+            trajectory, own = self.assignment.members[place].trajectory, [leaf[rows] for leaf in carry]
+            runs, seconds = chunk.trajectories[rows], chunk.seconds[rows]
+            self.line.emit(events.Paused(trajectory, runs, step, stride, own, seconds, is_last, self._spare))
 
     def _reclaimed(self, chunk: Chunk, segment: Future[Any], last: int) -> Chunk | None:
         """The latest state while a segment is under way. One that was donated is back only when that has ended."""

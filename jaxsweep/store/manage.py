@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxsweep.errors import StoreError, is_whole, require, unknown
 from jaxsweep.store import files, index, sweeps, versions
-from jaxsweep.store.runs import Folders, ProgramFolder
+from jaxsweep.store.runs import Folders
 from jaxsweep.store.versions import Ledger, Version
 
 
@@ -111,9 +111,10 @@ def _unshared_files(root: Path, manifests: list[Path]) -> list[Path]:
         if not files.intact(path):
             raise StoreError(f"Nothing was removed: {path} is damaged, so the runs that it needs are unknown.")
     needed = _runs_by_program(others)
-    doomed: list[Path] = []
+    states = _trajectories(list(filter(files.intact, manifests))) - _trajectories(others)
+    doomed = [path for name in states for path in (root / "states" / Path(name).name).glob("*")]
     for program, runs in _runs_by_program(list(filter(files.intact, manifests))).items():
-        folder = ProgramFolder(root, Path(program).name)
+        folder = Folders(root)[program]
         if program not in needed:
             for pattern in (
                 "*.parquet",
@@ -135,6 +136,10 @@ def _unshared_files(root: Path, manifests: list[Path]) -> list[Path]:
                 doomed.append(path)
         doomed += [folder.arrays_file(file) for file, goes in arrays.items() if file and goes]
     return doomed
+
+
+def _trajectories(manifests: list[Path]) -> set[str]:
+    return {name for path in manifests for name in files.read_about(path).get("trajectories", ())}
 
 
 def _runs_by_program(manifests: list[Path]) -> dict[str, set[str]]:

@@ -1,4 +1,4 @@
-"""The folder of one program: its finished chunks, checkpoints and remembered widths."""
+"""The folder of one program: its finished chunks and remembered widths."""
 
 import contextlib
 import json
@@ -11,16 +11,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import safetensors
 
 from jaxsweep.store import arrays, files, index
 from jaxsweep.values import digests
-from jaxsweep.values.paths import STATE, Arrays
+from jaxsweep.values.paths import Arrays
 
 # Beyond so many files that the index lacks, it is brought up to date.
 _UNINDEXED_FILES = 8
 _MANY_RUNS = 10_000  # A call with more reads those files, which is quicker than searching them first.
-_RUNS = "_runs"  # Where a checkpoint keeps its identities.
 
 
 class Folders(dict[str, "ProgramFolder"]):
@@ -30,14 +28,14 @@ class Folders(dict[str, "ProgramFolder"]):
         self._store = store
 
     def __missing__(self, name: str) -> "ProgramFolder":
-        return self.setdefault(name, ProgramFolder(self._store, Path(name).name))
+        return self.setdefault(name, ProgramFolder(self._store / "runs" / Path(name).name))
 
 
 class ProgramFolder:
     """Chunks are only ever added, under names that cannot clash, so processes share it without locks."""
 
-    def __init__(self, store: Path, program: str) -> None:
-        self.path = store / "runs" / program
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self._intact: dict[str, dict[str, Any]] = {}  # By the name of a chunk's file: what it says of itself.
         self._keys: dict[str, np.ndarray] = {}  # By its digest, until the index has them.
 
@@ -67,7 +65,7 @@ class ProgramFolder:
     def arrays_file(self, name: str) -> Path:
         return self.path / Path(name).name
 
-    def _holding(self, wanted: np.ndarray, may_write: bool) -> list[str]:
+    def holding(self, wanted: np.ndarray, may_write: bool) -> list[str]:
         """The names of the chunks that may hold runs with the `wanted` keys, oldest first."""
         names, known = files.names(self.path, ".parquet"), index.Index(self.path)
         by_digest = {_digest_of(name): name for name in names}  # Files with one digest have the same contents.
@@ -91,7 +89,7 @@ class ProgramFolder:
 
     def missing(self, identities: np.ndarray) -> np.ndarray:
         """The positions of the runs that are not stored."""
-        names = self._holding(index.keys(identities), may_write=True) if self.path.is_dir() else []
+        names = self.holding(index.keys(identities), may_write=True) if self.path.is_dir() else []
         stored = [files.read_frame(path, ["run"])["run"] for path, _ in self.chunks(names, set_aside=True)]
         if not stored:
             return np.arange(len(identities))
@@ -102,62 +100,26 @@ class ProgramFolder:
 
         If it is `thorough`, it reads every file before it takes a run for missing, and so trusts no index.
         """
-        rows = self._read(runs, self._holding(index.keys(runs), may_write=False))
+        rows = self._read(runs, self.holding(index.keys(runs), may_write=False))
         if thorough and ("status" not in rows or rows["status"].isna().any()):
             return self._read(runs, None)
         return rows
 
-    def _read(self, runs: pd.Series, names: Sequence[str] | None) -> pd.DataFrame:
-        frames = []
+    def frames(self, names: Sequence[str] | None) -> Iterator[tuple[Path, pd.DataFrame]]:
         for path, about in self.chunks(names):
             frame = files.read_frame(path)
             frame["_arrays"] = str(self.arrays_file(about["arrays"]).absolute()) if about["arrays"] else ""
             frame["_row"] = np.arange(len(frame))
             # As objects, all the rows share one copy of the text.
             frame["_provenance"] = pd.Series(json.dumps(about["provenance"]), frame.index, object)
-            frames.append(frame)
+            yield path, frame
+
+    def _read(self, runs: pd.Series, names: Sequence[str] | None) -> pd.DataFrame:
+        frames = [frame for _, frame in self.frames(names)]
         if not frames:
             return pd.DataFrame(index=runs.index)
         stored = pd.concat(frames, ignore_index=True)
         return stored.drop(columns="run").reindex(_positions(runs, stored["run"])).set_axis(runs.index)
-
-    def _checkpoints(self, runs: np.ndarray) -> tuple[Path, str]:
-        return self.path / "checkpoints", digests.digest(runs.tobytes()) + "-"
-
-    def save_checkpoint(self, runs: np.ndarray, step: int, state: Sequence[np.ndarray]) -> None:
-        folder, prefix = self._checkpoints(runs)
-        content = arrays.encoded(
-            [{(_RUNS,): runs[:, None].view(np.uint8)} | {(STATE, i): a for i, a in enumerate(state)}]
-        )
-        saved = files.write_checked(folder, content, ".safetensors", f"{prefix}{step:012d}-")
-        for path in files.listed(folder, f"{prefix}*"):
-            if path < saved:
-                path.unlink(missing_ok=True)
-
-    def checkpoint(self, runs: np.ndarray) -> tuple[int, list[np.ndarray]] | None:
-        """The latest step and state saved for exactly this chunk."""
-        folder, prefix = self._checkpoints(runs)
-        for path in reversed(files.listed(folder, f"{prefix}*")):
-            # Another process that computes the same chunk may replace the file at any moment.
-            with contextlib.suppress(FileNotFoundError):
-                if files.intact(path):
-                    state = arrays.nest(arrays.read(path, top=STATE))[STATE]
-                    return int(path.name.split("-")[1]), state
-        return None
-
-    def paused(self) -> Iterator[np.ndarray]:
-        """The identities of each chunk that has a checkpoint."""
-        for name in files.names(self.path / "checkpoints", ".safetensors"):
-            with contextlib.suppress(OSError, KeyError, safetensors.SafetensorError):  # Its runs then start again.
-                digits = arrays.read(self.path / "checkpoints" / name, top=_RUNS)[_RUNS,]
-                yield np.ascontiguousarray(digits).view(f"S{digests.LENGTH}")[:, 0]
-
-    def drop_checkpoints(self, chunks: Sequence[np.ndarray]) -> None:
-        saved = files.listed(self.path, "checkpoints/*")
-        prefixes = tuple(self._checkpoints(runs)[1] for runs in chunks) if saved else ()
-        for path in saved:
-            if path.name.startswith(prefixes):
-                path.unlink(missing_ok=True)
 
     def _width_file(self, key: str) -> Path:
         return self.path / "widths" / f"{digests.digest(key)}.json"

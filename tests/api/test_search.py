@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Descent, command, line, write_experiment
+from helpers import Descent, command, line, plain_loop, write_experiment
 
 import jaxsweep
-from jaxsweep.store.runs import ProgramFolder
+from jaxsweep.store.states import StateFolder
 
 RATES = {"lr": np.geomspace(1e-4, 10, 27)}
 
@@ -77,18 +77,12 @@ def test_optuna_goes_on_past_a_failing_group():
     assert results.table["status"].tolist() == ["failed", "ok"]
 
 
-def test_halving_fails_a_run_whose_state_was_lost_between_rungs(monkeypatch):
-    read = ProgramFolder.read
-
-    def losing_one(folder, runs, *rest):
-        survivors = len(runs) == 2 and folder.path.name.endswith("-15")
-        return read(folder, runs.where(runs != runs.iloc[0], "0" * 32) if survivors else runs, *rest)
-
-    monkeypatch.setattr(ProgramFolder, "read", losing_one)
-    results = jaxsweep.sweep(
-        Descent, {"lr": [0.01, 0.02, 0.1, 0.2]}, search=jaxsweep.Halving("loss", factor=2, rungs=2)
-    )
-    assert results.counts()["failed"] == 2 and "ok" not in results.counts()
+def test_halving_starts_a_run_again_whose_state_was_lost_between_rungs(monkeypatch):
+    monkeypatch.setattr(StateFolder, "read", lambda *given: None)
+    grid, search = {"lr": [0.01, 0.02, 0.1, 0.2]}, jaxsweep.Halving("loss", factor=2, rungs=2)
+    survivors = jaxsweep.sweep(Descent, grid, search=search).where(status="ok").table
+    expected = [plain_loop(Descent(lr=lr), 0)[0]["loss"] for lr in (0.1, 0.2)]
+    np.testing.assert_allclose(survivors["loss"], expected, rtol=1e-3)
 
 
 @dataclasses.dataclass(frozen=True)

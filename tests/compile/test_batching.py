@@ -73,7 +73,7 @@ def test_only_what_changes_a_program_splits_it():
     assert jaxsweep.preview(run, batched)["runs"].tolist() == [8]
     table = jaxsweep.sweep(run, batched | {"colour": ["RED", "BLUE"], "cut": 100.5}).table
     assert table["y"].tolist() == [r * w * m + c + 100 for w in (3, 7) for r in (1, 2) for m in (1, 10) for c in (1, 2)]
-    assert len(jaxsweep.preview(run, {"w": [[1], [1, 2]], "cut": [1, 2]})) == 4
+    assert len(jaxsweep.preview(run, {"w": [[1], [1, 2]], "cut": [1, 2]})) == 2  # The cuts differ only in a constant.
 
 
 def test_shared_data_is_not_copied_for_each_run():

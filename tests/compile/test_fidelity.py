@@ -116,12 +116,12 @@ class Mode(enum.Enum):
         (Literal["a", "b"], lambda x: isinstance(x, str)),
     ],
 )
-def test_a_batched_choice_is_never_read_as_a_python_value(hint, read):
+def test_a_batched_choice_that_is_read_as_a_python_value_gets_that_value(hint, read):
     def run(key, x: Batched[hint]):
         return {"y": read(x)}
 
-    with pytest.raises(ConfigError, match=r"Python value of x.*drop `Batched`"):
-        sweep(run, {"x": list(getattr(hint, "__args__", hint))})
+    options = list(getattr(hint, "__args__", hint))
+    assert sweep(run, {"x": options}).table["y"].tolist() == list(map(read, options))
 
 
 @pytest.mark.parametrize("draw", [np.random.normal, random.random, lambda: np.random.default_rng().normal()])

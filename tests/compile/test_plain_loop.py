@@ -2,7 +2,9 @@
 
 import dataclasses
 import enum
+import functools
 import itertools
+import math
 import random
 from typing import Any, Literal, NamedTuple
 
@@ -44,6 +46,11 @@ FIELDS = {
     "rate": Kind(float, [0.1, 0.25, 0.5], lambda x: x),
     "start": Kind(float, [-1.0, 0.5, 2.0], halvings),
     "size": Kind(int, [1, 3], lambda n: jnp.arange(n).sum() / 4),
+    "fold": Kind(int, [1, 2, 5], lambda n: jax.lax.fori_loop(0, 2, lambda i, x: x + (i < n) / n, 0.0)),
+    "mask": Kind(int, [0, 1], lambda n: jnp.dot(np.arange(3) == n, jnp.array([0.5, 1, 2]))),
+    "index": Kind(jaxsweep.Batched[int], [0, 2], lambda n: jnp.array([0.5, 1, 2])[n]),
+    "tested": Kind(float, [0.0, 0.25, 0.5], lambda x: math.exp(x) if x else 2),
+    "settings": Kind(dict, [{"a": 0.5}, {"a": 1.5}], lambda x: x["a"]),
     "cut": Kind(jaxsweep.Static[float], [0.5, 1.5], int),
     "weight": Kind(jaxsweep.Weight, [0.0, 0.5], lambda x: 1 if jaxsweep.is_zero(x) else x),
     "mode": Kind(jaxsweep.Batched[Literal["a", "b"]], ["a", "b"], lambda x: jaxsweep.select(x, {"a": 0.5, "b": -1.0})),
@@ -83,8 +90,6 @@ def generated_task(names, state, has_steps):
     make, read, move = STATES[state]
 
     class Generated(jaxsweep.Task):
-        steps = 3
-
         def scale(self):
             return 1 + sum(FIELDS[name].read(getattr(self, name)) for name in names) / 4
 
@@ -103,40 +108,45 @@ def generated_task(names, state, has_steps):
 
     if not has_steps:
         Generated.step = jaxsweep.Task.step
-    fields = [("lr", float), *((name, FIELDS[name].hint) for name in names)]
+    fields = [("lr", float), ("steps", int), *((name, FIELDS[name].hint) for name in names)]
     return dataclasses.make_dataclass("Generated", fields, bases=(Generated,), frozen=True)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def run(task, static, keys, traced, shared):
+    one, curve = task(**{name: FIELDS[name].values[at] for name, at in static[1:]} | traced, steps=static[0]), []
+    data = one.data(keys[0], shared)
+    state = one.init(keys[1], data)
+    for index in range(one.steps if task.step is not jaxsweep.Task.step else 0):
+        state, metrics = one.step(jax.random.fold_in(keys[2], index), state, data)
+        curve.append(metrics["first"])
+    return one.evaluate(keys[3], state, data), curve
 
 
 def alone(task, values, seeds, shared):
     """Each seed's results and curve, with the floats and arrays as arguments of `jax.jit`."""
-    static = {"cut", "weight"}
-    traced = {k: v for k, v in values.items() if isinstance(v, float | np.ndarray) and k not in static}
-
-    @jax.jit
-    def run(keys, traced, shared):
-        one, curve = task(**values | traced), []
-        data = one.data(keys[0], shared)
-        state = one.init(keys[1], data)
-        for index in range(one.steps if task.step is not jaxsweep.Task.step else 0):
-            state, metrics = one.step(jax.random.fold_in(keys[2], index), state, data)
-            curve.append(metrics["first"])
-        return one.evaluate(keys[3], state, data), curve
-
-    return [run(jaxsweep.streams(seed), traced, shared) for seed in seeds]
+    python = {"cut", "weight", "tested"}
+    traced = {k: v for k, v in values.items() if isinstance(v, float | np.ndarray) and k not in python}
+    places = [(k, FIELDS[k].values.index(v)) for k, v in values.items() if k in FIELDS and k not in traced]
+    return [run(task, (values["steps"], *places), jaxsweep.streams(seed), traced, shared) for seed in seeds]
 
 
+@pytest.mark.filterwarnings("ignore:.*never reads steps")
 @pytest.mark.parametrize("case", range(CASES))
 def test_a_generated_sweep_equals_a_plain_loop(case):
     draw = random.Random(case)
     names = list(dict.fromkeys([list(FIELDS)[case % len(FIELDS)], draw.choice(list(FIELDS))]))
     state = list(STATES)[(case + case // len(FIELDS)) % len(STATES)]
     task = generated_task(names, state, has_steps=draw.random() < 0.8)
-    grid = {"lr": [0.3], names[0]: FIELDS[names[0]].values} | {n: [draw.choice(FIELDS[n].values)] for n in names[1:]}
-    seeds, shared = draw.sample(range(2**32), draw.randint(2, 5)), np.arange(3, dtype=np.float32)
+    grid = {"lr": draw.choice([[0.3], [0.1, 0.2, 0.3, 0.4]]), "steps": draw.choice([[3], [3], [2, 4]])}
+    grid |= {names[0]: FIELDS[names[0]].values} | {name: [draw.choice(FIELDS[name].values)] for name in names[1:]}
+    seeds, shared = draw.sample(range(2**32), draw.randint(2, 3)), np.arange(3, dtype=np.float32)
     options = {"devices": draw.choice([1, 2, 4]), "chunk_size": draw.choice([None, 1, 3, 8, 16])}
 
     with jax.default_prng_impl(draw.choice(GENERATORS)):
-        results = jaxsweep.sweep(task, grid, seeds, data=shared, **options)
+        if draw.random() < 0.3:  # Some of the runs go on from a stored state.
+            jaxsweep.sweep(task, grid | {"steps": 1}, seeds[:-1], data=shared, store="store", **options)
+        results = jaxsweep.sweep(task, grid, seeds, data=shared, store="store", **options)
         points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
         expected = [run for values in points for run in alone(task, values, seeds, shared)]
 

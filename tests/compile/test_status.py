@@ -102,7 +102,7 @@ def test_a_state_that_is_nan_from_the_start_diverges():
     [
         (lambda step: step % 10 == 1, np.arange(1, 1001, 10)),
         (lambda step: step & (step - 1) == 0, 2 ** np.arange(10)),
-        (lambda step: step % 2 == 1, np.arange(9, 1001, 10)),
+        (lambda step: step % 2 == 1, np.append(np.arange(15, 1001, 16), 999)),
     ],
 )
 def test_a_metric_that_has_a_value_now_and_then_keeps_its_points(due, steps):
@@ -121,7 +121,7 @@ def test_a_metric_that_has_a_value_now_and_then_keeps_its_points(due, steps):
             return {"count": count}
 
     curves = jaxsweep.sweep(Sparse).curves()
-    for name, expected in {"rare": steps, "always": np.arange(10, 1001, 10)}.items():
+    for name, expected in {"rare": steps, "always": np.append(np.arange(16, 1001, 16), 1000)}.items():
         points = curves.dropna(subset=name)
         assert points["step"].tolist() == points[name].tolist() == expected.tolist()
 

@@ -67,14 +67,6 @@ def test_an_exception_costs_only_its_group_and_is_tried_again(capsys):
     assert jaxsweep.load("store").counts() == {"ok": 3}
 
 
-def test_untraceable_code_gets_the_field_and_the_remedy():
-    def run(key, lr: float = 0.1, dropout: float = 0.5):
-        return {"y": lr if dropout > 0 else -lr}
-
-    with pytest.raises(jaxsweep.ConfigError, match=r"value of dropout, .* `dropout: jaxsweep.Static\[float\]`"):
-        jaxsweep.sweep(run)
-
-
 def test_an_ignored_key_is_pointed_out():
     with pytest.warns(jaxsweep.SweepWarning, match="never uses its key"):
         jaxsweep.sweep(lambda key, x=1.0: {"y": x + jax.random.normal(jax.random.key(0))}, seeds=2)

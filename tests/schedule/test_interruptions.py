@@ -58,7 +58,7 @@ def test_an_interrupted_task_goes_on_from_its_step(monkeypatch, donates, resumed
         jaxsweep.sweep(Walk(steps=6), store="store")
     assert jaxsweep.sweep(Walk(steps=6), store="store").table.equals(whole)
     assert spans == [0, 1, 2, 3, *range(resumed_at, 6)]
-    assert not list(Path("store").glob("runs/*/checkpoints/*"))
+    assert len(list(Path("store").glob("states/*/*.parquet"))) == 1  # That of its end.
 
 
 def test_a_script_outlives_a_chunk_that_it_interrupted():
@@ -90,14 +90,14 @@ def test_an_interrupt_waits_for_a_slow_checkpoint():
         """
         import os, signal, time, helpers, jaxsweep, pathlib, pytest
         from jaxsweep.schedule import worker
-        from jaxsweep.store.runs import ProgramFolder
+        from jaxsweep.store.states import StateFolder
 
-        save, report = ProgramFolder.save_checkpoint, worker.Worker._report
-        ProgramFolder.save_checkpoint = lambda *given: (time.sleep(1.5), save(*given))
+        save, report = StateFolder.add, worker.Worker._report
+        StateFolder.add = lambda *given: (time.sleep(1.5), save(*given))
         worker.Worker._report = lambda *given: signal.raise_signal(signal.SIGINT)
         with pytest.raises(KeyboardInterrupt):
             jaxsweep.sweep(helpers.Walk, store="store")
-        assert list(pathlib.Path("store").glob("runs/*/checkpoints/*.safetensors"))
+        assert list(pathlib.Path("store").glob("states/*/*.safetensors"))
         """
     )
 
@@ -135,7 +135,7 @@ def test_a_signal_at_start_up_stops_the_command_even_if_an_import_would_swallow_
 def test_a_checkpoint_is_found_although_the_chunks_have_shifted(monkeypatch):
     report, reported = worker.Worker._report, []
 
-    def interrupting(self, chunk, steps, seconds=None):
+    def interrupting(self, chunk, steps, seconds):
         reported.append(chunk.step)
         if len(reported) == 2:
             raise KeyboardInterrupt
@@ -146,4 +146,4 @@ def test_a_checkpoint_is_found_although_the_chunks_have_shifted(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         jaxsweep.sweep(Walk(steps=3), seeds=2, store="store", devices=1, chunk_size=4)
     jaxsweep.sweep(Walk(steps=3), seeds=6, store="store", devices=1, chunk_size=4)
-    assert reported == [1, 2, 2, 3, 1, 2, 3] and not list(Path("store").glob("runs/*/checkpoints/*"))
+    assert reported == [1, 2, 3, 1, 2, 3]

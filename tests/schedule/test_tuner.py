@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxsweep.compile.jaxprs import Cost
+from jaxsweep.compile.sharing import Divergence
 from jaxsweep.platforms import CPU, GPU
 from jaxsweep.schedule import tuner
 from jaxsweep.schedule.tuner import OutOfMemory, Problem, Timed
 
 COST = Cost(operations=100, largest=2**15, total=2**21, multiplications=0)
-TASK = Problem(runs=10_000, steps=1000, cost=COST, platform=CPU, devices=2, budget=10**9)
+TASK = Problem(runs=10_000, steps=1000, cost=COST, platform=CPU, devices=2, budget=10**9, whole_work=10**7)
 
 
 def settled(problem, seconds, fits=tuner.MAX_LANES, compile_seconds=1.0):
@@ -80,3 +81,18 @@ def test_a_chunk_that_turns_out_too_long_is_narrowed_at_any_time():
 
 def test_a_function_that_calls_out_of_jax_starts_with_one_lane():
     assert tuner.init(dataclasses.replace(TASK, steps=0, cost=Cost(10, 4, 40, 0, calls_out=True))).lanes == 1
+
+
+@pytest.mark.parametrize("work, effort", [(100, "least"), (1000, "low"), (10**5, "medium"), (10**7, "full")])
+def test_the_compilers_effort_follows_the_work_ahead(work, effort):
+    assert tuner.init(dataclasses.replace(TASK, whole_work=work)).settings.name == effort
+
+
+def test_work_that_was_underestimated_is_compiled_again():
+    state = tuner.init(dataclasses.replace(TASK, steps=0, whole_work=100))
+    assert tuner.update(state, Timed(0.01, 0, 0.2, left=10_000)).settings.name == "full"
+
+
+@pytest.mark.parametrize("divergence", [Divergence(steered=1.0), Divergence(guarded=0.95)])
+def test_lanes_that_part_ways_run_alone(divergence):
+    assert tuner.init(dataclasses.replace(TASK, divergence=divergence)).lanes == 1

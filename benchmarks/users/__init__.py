@@ -1,0 +1,1 @@
+"""Sweeps as users bring them. Each module is one; `benchmarks.user_sweeps` says what it must have."""

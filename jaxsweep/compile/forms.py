@@ -1,0 +1,178 @@
+"""A traced program as a form and its constants. Programs of one form differ only in numbers, and can be one."""
+
+import enum
+import functools
+import hashlib
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsweep import unstable
+from jaxsweep.compile import jaxprs
+from jaxsweep.values import digests
+
+_PLAIN = (type(None), bool, int, float, str, enum.Enum, np.number, np.dtype, type)
+
+
+class Form(NamedTuple):
+    """Attributes:
+    digest: Of everything that the program computes, apart from its `constants`.
+    constants: The finite numbers and arrays in it that could be inputs. A place in this list is a slot.
+    sites: Where each constant stands, or each inner program that has some: its owner, its place there, and its form.
+    calls_out: Whether it has a callback, whose code no digest covers.
+    """
+
+    digest: str
+    constants: list[np.ndarray]
+    sites: list[tuple[Any, int, "Form | None"]]
+    calls_out: bool
+
+
+_inner_forms: "weakref.WeakKeyDictionary[Any, Form]" = weakref.WeakKeyDictionary()
+
+
+def of(closed: Any, names: Sequence[str] | None = None) -> Form:
+    """`names` stand for the inputs. One that the program does not read then makes no difference."""
+    walk = _Walk(closed, names)
+    for eqn in walk.jaxpr.eqns:
+        walk.add(eqn)
+    walk.parts.append([walk.atom(var, "output", place) for place, var in enumerate(walk.jaxpr.outvars)])
+    return Form(digests.digest(repr(walk.parts)), walk.constants, walk.sites, walk.calls_out)
+
+
+def constants_digest(constants: Sequence[Any]) -> str:
+    digest = hashlib.sha256()
+    for constant in constants:
+        digest.update(np.ascontiguousarray(constant).tobytes())
+    return digests.short(digest)
+
+
+def _inner_form(closed: Any) -> Form:
+    if len(getattr(closed, "consts", ())):
+        return of(closed)
+    jaxpr = jaxprs.opened(closed)
+    if jaxpr not in _inner_forms:  # JAX keeps one program for each of its jitted functions.
+        _inner_forms[jaxpr] = of(closed)
+    return _inner_forms[jaxpr]
+
+
+@functools.lru_cache(4096)
+def _type(aval: Any) -> str:
+    return f"{aval.dtype}{aval.shape}" if hasattr(aval, "dtype") else str(aval)
+
+
+class _Walk:
+    def __init__(self, closed: Any, names: Sequence[str] | None) -> None:
+        self.jaxpr = jaxprs.opened(closed)
+        inputs = self.jaxpr.invars
+        self.parts: list[Any] = [[_type(var.aval) for var in inputs] if names is None else []]
+        self.constants: list[np.ndarray] = []
+        self.sites: list[tuple[Any, int, Form | None]] = []
+        self.calls_out = False
+        self._names: dict[Any, Any] = {
+            var: -1 - place if names is None else (names[place], _type(var.aval)) for place, var in enumerate(inputs)
+        }
+        self._consts = dict(zip(self.jaxpr.constvars, enumerate(getattr(closed, "consts", ())), strict=True))
+        self._count = 0
+
+    def _next(self) -> int:
+        self._count += 1
+        return self._count
+
+    def atom(self, var: Any, owner: Any, place: int) -> Any:
+        if isinstance(var, unstable.Literal):
+            return self._constant(var.val, var.aval, owner, place)
+        if var not in self._names:
+            index, value = self._consts[var]
+            kind = value if isinstance(value, jaxprs.Handed) else self._constant(value, var.aval, "const", index)
+            self._names[var] = self._next(), kind, _type(var.aval)
+        return self._names[var]
+
+    def _constant(self, value: Any, aval: Any, owner: Any, place: int) -> tuple[str, ...]:
+        if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
+            return _type(aval), constants_digest([jax.random.key_data(value)])
+        array = np.asarray(value, aval.dtype)
+        if array.dtype.kind in "fcV" and not (array.size and array.dtype.itemsize and np.isfinite(array).all()):
+            return _type(aval), constants_digest([array])  # Where NaN and infinity stand decides a run's status.
+        self.constants.append(array)
+        self.sites.append((owner, place, None))
+        return (_type(aval),)
+
+    def add(self, eqn: Any) -> None:
+        inputs = [self.atom(var, id(eqn), place) for place, var in enumerate(eqn.invars)]
+        inner, steers = [], jaxprs.can_rebuild(eqn)
+        for place, program in enumerate(jaxprs.inner(eqn)):
+            form = _inner_form(program)
+            self.calls_out |= form.calls_out
+            inner.append(form.digest if steers else (form.digest, constants_digest(form.constants)))
+            if steers and form.constants:
+                self.constants += form.constants
+                self.sites.append((id(eqn), place, form))
+        if jaxprs.calls_out(eqn) or eqn.primitive.name == "debug_print":
+            self.calls_out = True
+        self._names.update((var, self._next()) for var in eqn.outvars)
+        self.parts.append((eqn.primitive.name, _parameters(eqn), inputs, inner, [_type(v.aval) for v in eqn.outvars]))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, _PLAIN) or hasattr(value, "eqns")
+
+
+def _shown(value: Any) -> Any:
+    return tuple(map(_shown, value)) if isinstance(value, tuple) else None if hasattr(value, "eqns") else value
+
+
+def _parameters(eqn: Any) -> Any:
+    """What tells this use of a primitive from another. If its parameters cannot be read, that is what it lowers to."""
+    name, params = eqn.primitive.name, eqn.params
+    if eqn.primitive is jax.lax.scan_p:
+        return params["length"], params["reverse"]
+    if jaxprs.called(eqn) is not None or jaxprs.calls_out(eqn) or name in ("custom_vmap_call", "debug_print"):
+        return None
+    if name.startswith("random_"):  # A key's type names its generator.
+        params = {key: value for key, value in params.items() if key != "impl"} | unstable.random_context(eqn)
+    if unstable.is_jax_primitive(eqn.primitive) and all(map(_is_plain, params.values())):
+        return [(key, _shown(value)) for key, value in params.items()]
+    shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in eqn.invars]
+    lowered = jax.jit(lambda *values: unstable.bind(eqn, values), keep_unused=True).lower(*shapes)
+    return digests.digest(lowered.as_text())
+
+
+def replay(
+    closed: Any, form: Form, slots: Mapping[int, Any], arguments: Sequence[Any], constants: Sequence[Any] | None = None
+) -> list[Any]:
+    """Evaluates a program with other values in some of its slots."""
+    constants = list(getattr(closed, "consts", ()) if constants is None else constants)
+    operands: dict[Any, dict[int, Any]] = {}
+    inner: dict[Any, dict[int, tuple[Form, dict[int, Any]]]] = {}
+    first = 0
+    for owner, place, nested in form.sites:
+        count = 1 if nested is None else len(nested.constants)
+        own = {slot - first: value for slot, value in slots.items() if first <= slot < first + count}
+        if own and nested is None:
+            operands.setdefault(owner, {})[place] = jnp.asarray(own[0])
+        elif own and nested is not None:
+            inner.setdefault(owner, {})[place] = nested, own
+        first += count
+
+    def replaced(owner: Any, values: Sequence[Any]) -> list[Any]:
+        return [operands.get(owner, {}).get(place, value) for place, value in enumerate(values)]
+
+    def apply(eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
+        if id(eqn) not in inner:
+            return unstable.bind(eqn, replaced(id(eqn), values))
+
+        def run(place: int, program: Any, *given: Any) -> list[Any]:
+            if place not in inner[id(eqn)]:
+                return jaxprs.evaluate(program, given)
+            return replay(program, *inner[id(eqn)][place], given)
+
+        return jaxprs.rebuilt(eqn, replaced(id(eqn), values), run)
+
+    return replaced("output", jaxprs.evaluate(closed, arguments, apply, replaced("const", constants)))
