@@ -9,7 +9,7 @@ SIZES = {
     "small": ({"damping": np.geomspace(0.1, 100, 16).tolist()}, 4),
     "large": ({"damping": np.geomspace(0.1, 100, 256).tolist()}, 32),
 }
-STATIC, EXPERT = (), {"flat": (), "loop": ()}
+STATIC, EXPERT = (), {"loop": ()}
 
 
 def run(key, damping: float = 1.0):

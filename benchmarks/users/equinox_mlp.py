@@ -8,7 +8,7 @@ from benchmarks.users.datasets import classes as load  # noqa: F401
 
 GRID = {"depth": [1, 2, 3], "lr": [3e-4, 1e-3, 3e-3, 1e-2], "decay": [0.0, 0.1]}
 SIZES = {"small": (GRID | {"steps": [200]}, 2), "large": (GRID | {"steps": [1500]}, 4)}
-STATIC, EXPERT = ("depth", "steps"), {"nested": ("depth", "steps"), "loop": ("depth", "steps")}
+STATIC, EXPERT = ("depth", "steps"), {"nested": ("depth", "steps")}
 
 
 def run(key, data, depth: int = 2, lr: float = 1e-3, decay: float = 0.0, steps: int = 200):

@@ -4,7 +4,7 @@ import rejax
 
 GRID = {"lr": [3e-4, 1e-3, 3e-3, 1e-2], "entropy": [0.0, 0.01]}
 SIZES = {"small": (GRID | {"steps": [8192]}, 2), "large": (GRID | {"steps": [32768]}, 4)}
-STATIC, EXPERT = ("steps",), {"flat": ("steps",), "loop": ("steps",)}
+STATIC, EXPERT = ("steps",), {"loop": ("steps",)}
 TOLERANCE = 0.3  # Rounding sends a policy down another path.
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import gc
 import shutil
 import signal
 import sys
@@ -72,7 +73,7 @@ def sweep(
     use_every_core()
     temporary = _Temporary() if store is None else None
     root = Path(store or "").expanduser() if temporary is None else temporary.path
-    with _stopping_cleanly(store, temporary), hosts.together() as all_hosts:
+    with _stopping_cleanly(store, temporary), _collecting_rarely(), hosts.together() as all_hosts:
         schema, options = _schema(task, grid), Options(devices, chunk_size, memory, progress, lasting=store is not None)
         valid = name is None or (isinstance(name, str) and 0 < len(name.encode()) <= 80)
         require(valid, "name must be 1 to 80 bytes of text.")
@@ -109,6 +110,17 @@ def preview(
 def _schema(task: Any, grid: Any) -> Schema:
     """The command line has expanded its grid already, to check it."""
     return grid.schema if isinstance(grid, Runs) else Schema(task)
+
+
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Tracing makes objects by the million, and Python would spend a fifth of the time looking for cycles in them."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], 100_000), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ import jax
 import jaxlib
 
 from jaxsweep import unstable
-from jaxsweep.compile import inputs, jaxprs, pointers
+from jaxsweep.compile import forms, inputs, jaxprs, pointers
 from jaxsweep.compile.diagnosis import Trial, UntraceableError
 from jaxsweep.compile.health import Health
 from jaxsweep.compile.outputs import Layout
@@ -57,8 +57,7 @@ class Catalog:
         self.digests: dict[str, str] = {}
         self.code = {"": digest(repr((schema.code(), self._options)))}
         self.code |= {f"data{path}": leaf for path, leaf in shared.digests.items()}
-        # JAX remembers traces by function, and would miss a change to a global that an inner function reads.
-        jax.clear_caches()
+        forms.forget()
 
     def programs(self) -> list[Program]:
         return [program for program, _ in self._programs.values()]

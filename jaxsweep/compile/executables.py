@@ -26,11 +26,12 @@ _unknown: set[str] = set()
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """`lanes` runs on each of some devices. The `uniform` inputs are the same in all lanes of a device."""
+    """`lanes` runs on each of some devices, together or `in_turn`. The `uniform` inputs are the same in all of them."""
 
     lanes: int
     devices: tuple[Any, ...]
     uniform: frozenset[str]
+    in_turn: bool
     platform: Platform = dataclasses.field(compare=False)
 
     @property
@@ -96,7 +97,7 @@ def _compile(program: Program, stage: Stage, batch: Batch, effort: Effort) -> Fu
     began, x64, platform = time.perf_counter(), jax.enable_x64.value, batch.platform
     used_once = stage is not program.hot and batch.lanes <= platform.lanes_in_turn and sharing.SEED not in batch.uniform
     would_hang = platform.lapack_can_hang and batch.lanes > stage.safe_lanes
-    in_turn = batch.lanes == 1 or used_once or would_hang
+    in_turn = batch.in_turn or used_once or would_hang
     try:
         lowered = _lower(stage, batch, None if in_turn else sharing.varying_arguments(program, batch.uniform))
     except NotImplementedError:  # JAX cannot batch one of its operations.

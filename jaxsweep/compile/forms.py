@@ -33,6 +33,7 @@ class Form(NamedTuple):
 
 
 _inner_forms: "weakref.WeakKeyDictionary[Any, Form]" = weakref.WeakKeyDictionary()
+_lowered: dict[Any, str] = {}
 
 
 def of(closed: Any, names: Sequence[str] | None = None) -> Form:
@@ -139,9 +140,19 @@ def _parameters(eqn: Any) -> Any:
         params = {key: value for key, value in params.items() if key != "impl"} | unstable.random_context(eqn)
     if unstable.is_jax_primitive(eqn.primitive) and all(map(_is_plain, params.values())):
         return [(key, _shown(value)) for key, value in params.items()]
-    shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in eqn.invars]
-    lowered = jax.jit(lambda *values: unstable.bind(eqn, values), keep_unused=True).lower(*shapes)
-    return digests.digest(lowered.as_text())
+    shapes = tuple(jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in eqn.invars)
+    key = eqn.primitive, tuple(params.items()), shapes
+    if key not in _lowered:  # JAX requires that parameters can be hashed.
+        lowered = jax.jit(lambda *values: unstable.bind(eqn, values), keep_unused=True).lower(*shapes)
+        _lowered[key] = digests.digest(lowered.as_text())
+    return _lowered[key]
+
+
+def forget() -> None:
+    """Clears the caches, JAX's own too. They would miss a change to a global that an inner function reads."""
+    jax.clear_caches()
+    _inner_forms.clear()
+    _lowered.clear()
 
 
 def replay(

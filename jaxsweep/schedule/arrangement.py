@@ -39,7 +39,8 @@ def arranged(assignment: Assignment) -> Arrangement:
     busy = platform.busy_bytes * program.cost.operations / program.cost.total
     if len(counts) > 1 and np.median(counts) >= max(_LEAST_BLOCK, busy):
         by_seed = sharing.divergence(program, uniform | {sharing.SEED})
-        if by_seed.varying <= (1 - _SHARED_WORK) * divergence.varying or by_seed.steered < divergence.steered:
+        shares_more = by_seed.varying <= (1 - _SHARED_WORK) * divergence.varying or divergence.parts_ways
+        if shares_more and not by_seed.parts_ways:
             uniform, divergence, block = uniform | {sharing.SEED}, by_seed, int(np.median(counts))
 
     # Runs with close values tend to loop for as long. The last key is the one that is sorted by first.

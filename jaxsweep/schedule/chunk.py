@@ -48,12 +48,18 @@ class Chunk:
         """Some of its runs, before they have started."""
         return Chunk(*jax.tree.map(lambda leaf: leaf[rows], self._rows()))
 
-    def first(self, lanes: int, devices: int, by_seed: bool) -> "Chunk":
-        """As many of its first runs as fit, with their lanes. If `by_seed`, each device gets runs of one seed."""
+    def first(self, lanes: int, devices: int, dealt: bool) -> "Chunk":
+        """As many of its first runs as fit, with their lanes. If `dealt`, neighbours go to different devices."""
+        places = np.arange(lanes * devices)
+        places = places.reshape(lanes, devices).T.ravel() if dealt else places
+        return dataclasses.replace(self.take(slice(len(places))), lanes=np.minimum(places, len(self) - 1))
+
+    def first_by_seed(self, lanes: int, devices: int) -> "Chunk":
+        """The same, with runs of one seed on each device."""
         blocks, taken = [], 0
         for _ in range(devices):
             seeds = self.inputs.seed[taken : taken + lanes]
-            count = int((seeds == seeds[:1]).sum()) if by_seed and len(seeds) else len(seeds)
+            count = int((seeds == seeds[:1]).sum())
             blocks.append(np.minimum(taken + np.arange(lanes), taken + count - 1))
             taken += count
         return dataclasses.replace(self.take(slice(taken)), lanes=np.concatenate(blocks))
@@ -62,14 +68,21 @@ class Chunk:
         """The same runs, once they have together spent `seconds` more."""
         return dataclasses.replace(self, seconds=self.seconds + seconds / len(self), **changes)
 
+    @property
+    def _in_order(self) -> bool:
+        return np.array_equal(self.lanes[: len(self)], np.arange(len(self)))
+
     def in_lanes(self, tree: Any) -> Any:
         """From a row for each run to one for each lane."""
-        return tree if len(self.lanes) == len(self) else jax.tree.map(lambda leaf: leaf[self.lanes], tree)
+        return (
+            tree
+            if len(self.lanes) == len(self) and self._in_order
+            else jax.tree.map(lambda leaf: leaf[self.lanes], tree)
+        )
 
     def fetched(self, tree: Any) -> Any:
         """Arrays that the devices hold for this chunk, on the host and with a row for each run."""
-        in_order = self.lanes[len(self) - 1] == len(self) - 1
-        rows = slice(len(self)) if in_order else np.unique(self.lanes, return_index=True)[1]
+        rows = slice(len(self)) if self._in_order else np.unique(self.lanes, return_index=True)[1]
         return jax.tree.map(lambda leaf: leaf[rows], jax.device_get(tree))
 
     def by_member(self) -> Iterator[tuple[int, np.ndarray | slice]]:

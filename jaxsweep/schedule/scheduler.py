@@ -44,11 +44,14 @@ class Prepared(NamedTuple):
 
     def batch(self, tuned: Tuner) -> Batch:
         machine = self.assignment.machine
-        uniform = self.uniform if tuned.lanes > 1 else frozenset()
-        return Batch(tuned.lanes, machine.devices[: tuned.devices], uniform, machine.platform)
+        in_turn = tuned.lanes <= self.problem.lanes_in_turn
+        uniform = frozenset() if in_turn else self.uniform
+        return Batch(tuned.lanes, machine.devices[: tuned.devices], uniform, in_turn, machine.platform)
 
     def next_chunk(self, left: Chunk, batch: Batch) -> Chunk:
-        return left.first(batch.lanes, len(batch.devices), by_seed=self.problem.block is not None)
+        if self.problem.block is not None:
+            return left.first_by_seed(batch.lanes, len(batch.devices))
+        return left.first(batch.lanes, len(batch.devices), dealt=self.problem.divergence.parts_ways)
 
 
 class Scheduler:

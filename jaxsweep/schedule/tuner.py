@@ -25,10 +25,11 @@ TRIAL_SECONDS = 0.15
 _CHUNK_SECONDS, _LONGEST_CHUNK_SECONDS, _OVERHEAD_SECONDS = 2.0, 10.0, 0.005
 # What a loop of unknown length is taken for, and by what factor and seconds a guess must be off to compile again.
 _OPEN_ENDED_SECONDS, _UNDERESTIMATE, _LEAST_REPAID_SECONDS = 5, 3, 3
-# Lanes that part ways wait for each other. Runs then come in this many chunks, or alone if a few keep a core busy.
-_STEERED_CHUNKS, _FEW_LANES = 8, 4
-# The shares of the work from which it counts as steered, as guarded, and as mostly a lane's own.
-_STEERED, _GUARDED, _MOSTLY = 0.3, 0.9, 0.8
+# Lanes that part ways run in turn, at most this many, and in at least this many chunks.
+_LANES_IN_TURN, _STEERED_CHUNKS = 32, 16
+# The shares of the work from which it counts as guarded, and as mostly a lane's own.
+_GUARDED, _MOSTLY = 0.9, 0.8
+_SHARED_OVERHEAD = 0.25  # Lanes are added until the work that they share is this share of their own.
 # How far short of the truth a guessed time may fall, and the least that compiling another width could cost.
 _GUESS_ERROR, _LEAST_COMPILE_SECONDS = 4, 0.5
 
@@ -59,6 +60,14 @@ class Problem:
     divergence: Divergence = Divergence()  # noqa: RUF009  It is a tuple.
     whole_work: int = 0
     resumed_effort: int | None = None
+
+    @property
+    def lanes_in_turn(self) -> int:
+        """Up to so many lanes run one after the other, which on a CPU beats waiting for the slowest."""
+        # A `cond` of a few small operations costs less in both branches than in a loop over the lanes.
+        is_costly = self.cost.open_ended or self.cost.total >= self.platform.busy_bytes * self.cost.operations / 4
+        apart = (self.divergence.parts_ways and is_costly) or self.divergence.guarded > _GUARDED
+        return _LANES_IN_TURN if apart and self.platform.cache_bytes else 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -208,36 +217,31 @@ def _could_repay_a_trial(problem: Problem, devices: int) -> bool:
 
 def _busy_lanes(problem: Problem) -> int:
     """The fewest that keep a device busy. Calls out of JAX are made one at a time, however many lanes there are."""
-    if problem.cost.calls_out:
+    if problem.cost.calls_out or problem.lanes_in_turn > 1:
         return 1
     return math.ceil(problem.platform.busy_bytes * problem.cost.operations / problem.cost.total)
 
 
 def _guess(problem: Problem) -> int:
     cost, cache = problem.cost, problem.platform.cache_bytes
-    lanes = (
-        problem.budget // (problem.divergence.largest or cost.largest)
-        if cache is None
-        else _cached_lanes(problem, cache)
-    )
+    lanes = problem.budget // cost.largest if cache is None else _cached_lanes(problem, cache)
     if not problem.steps:
         in_time = 0 if cost.open_ended or cost.calls_out else int(_CHUNK_SECONDS / _guessed_seconds(problem))
-        lanes = min(lanes, max(in_time, _busy_lanes(problem)))
+        lanes = min(lanes, max(in_time, _busy_lanes(problem), problem.lanes_in_turn if cost.open_ended else 1))
     return max(1, min(MAX_LANES, lanes, problem.safe_lanes))
 
 
 def _cached_lanes(problem: Problem, cache: int) -> int:
-    cost, divergence, busy = problem.cost, problem.divergence, _busy_lanes(problem)
-    if divergence.guarded > _GUARDED or (divergence.steered > _STEERED and busy <= _FEW_LANES):
-        return 1
-    if divergence.steered > _STEERED:
-        return max(min(busy, _FEW_LANES**2), min(busy, problem.runs // (problem.devices * _STEERED_CHUNKS)))
+    cost, divergence = problem.cost, problem.divergence
+    if problem.lanes_in_turn > 1:
+        return max(1, min(problem.lanes_in_turn, problem.runs // (problem.devices * _STEERED_CHUNKS)))
     dense = cost.multiplications >= _DENSE_MULTIPLICATIONS * cost.operations and divergence.varying > _MOSTLY
     # vmap makes grouped convolutions and batched products, which are slower than as many plain ones.
     if cost.convolves or (dense and cost.total * max(1, problem.steps) >= _LONG_RUN_BYTES):
         return 1
     cached, repaid = cache / (divergence.largest or cost.largest), _OPERATION_BYTES * cost.operations / cost.total
-    return 2 ** int(math.log2(max(1, cached, min(repaid, 4 * cached))))
+    sharing = (1 - divergence.varying) / (_SHARED_OVERHEAD * max(divergence.varying, 1 / MAX_LANES))
+    return 2 ** int(math.log2(max(1, cached, min(max(repaid, sharing), 4 * cached))))
 
 
 def _chunk_seconds(tuner: Tuner, lanes: int, rate: float) -> float:

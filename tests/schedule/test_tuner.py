@@ -94,5 +94,6 @@ def test_work_that_was_underestimated_is_compiled_again():
 
 
 @pytest.mark.parametrize("divergence", [Divergence(steered=1.0), Divergence(guarded=0.95)])
-def test_lanes_that_part_ways_run_alone(divergence):
-    assert tuner.init(dataclasses.replace(TASK, divergence=divergence)).lanes == 1
+def test_lanes_that_part_ways_run_in_turn(divergence):
+    problem = dataclasses.replace(TASK, divergence=divergence)
+    assert TASK.lanes_in_turn < tuner.init(problem).lanes <= problem.lanes_in_turn
