@@ -5,13 +5,16 @@ import functools
 import json
 from pathlib import Path
 
-from benchmarks import closed_forms, engine, search, tables, training
+from benchmarks import closed_forms, engine, longer, search, tables, training, user_sweeps
 from benchmarks.process import ROOT, call
 
 WORKLOADS = ("mlp", "gru", "world", "mlp_deep", "mlp_wide", "gru_other", "world_8", "conv")
+SWEEPS = (*user_sweeps.TUNED_ON, *user_sweeps.UNSEEN)
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-parser.add_argument("parts", nargs="*", help="a workload, closed_forms, scaling, multirun, latency, search, papers")
+parser.add_argument(
+    "parts", nargs="*", help="a sweep, a workload, longer, closed_forms, scaling, multirun, latency, search, papers"
+)
 parser.add_argument("--peers", default=",".join(training.PEERS), help="the peers of the training workloads")
 parser.add_argument("--rounds", type=int, default=1, help="repeat the workloads and scaling, and keep the medians")
 parser.add_argument("--out", type=Path, default=ROOT / "outputs/benchmarks", help="where the results go")
@@ -33,7 +36,9 @@ if not given.tables_only:
     parts = {
         name: functools.partial(training.measure, name, given.peers.split(","), given.rounds) for name in WORKLOADS
     }
+    parts |= {name: functools.partial(user_sweeps.measure, name, given.rounds) for name in SWEEPS}
     parts |= {
+        "longer": longer.measure,
         "closed_forms": functools.partial(closed_forms.measure, large=on_cpu),
         "scaling": functools.partial(engine.scaling, given.rounds),
         "multirun": engine.multirun,
@@ -50,6 +55,6 @@ if not given.tables_only:
 
 workloads = [results[name] for name in WORKLOADS if name in results]
 (out / "tables.md").write_text(text := tables.markdown(results, workloads))
-if workloads:
-    (out / "speed.png").write_bytes(tables.plot(workloads))
+if sweeps := [row for name in SWEEPS for row in results.get(name, ())]:
+    (out / "speed.png").write_bytes(tables.plot(sweeps))
 print(text)

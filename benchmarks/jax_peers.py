@@ -1,10 +1,13 @@
-"""The workloads in hand-written JAX: a jitted scan for each run, and `jit(vmap)` of it."""
+"""The workloads in hand-written JAX: a scan for each run, or `vmap` of it, with a device for each core."""
 
+import os
 import time
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 
 def dense(params, x, activation, prefix=""):
@@ -75,21 +78,37 @@ def train(kind, params, data, batches):
     return jax.lax.scan(update, (params, optimizer.init(params), best), batches)
 
 
+def _through_jaxsweep(kind, stacked):
+    """The same plain layers as a function for jaxsweep, which shows what the engine gains without `jaxsweep.nn`."""
+    import jaxsweep
+
+    def run(key, data, row: jaxsweep.Batched[int]):
+        return {"losses": train(kind, *jax.tree.map(lambda leaf: leaf[row], data))[1]}
+
+    results = jaxsweep.sweep(run, {"row": range(len(stacked[2]))}, data=stacked, progress=False)
+    seconds = {"compile": results.seconds["compile"], "train": results.seconds["compute"]}
+    return seconds | {"runs": len(results), "losses": results.arrays(0)["losses"].tolist()}
+
+
 def measure(peer, kind, stacked):
     """`stacked` is (params, data, batches) with a first axis of runs."""
     jax.config.update("jax_default_matmul_precision", "highest")
-    began, stacked = time.perf_counter(), jax.device_put(stacked)
-    if peer == "jax_vmap":
-        function, calls = jax.vmap(lambda *run: train(kind, *run)), [stacked]
-    else:
-        function = lambda *run: train(kind, *run)  # noqa: E731
-        calls = [jax.tree.map(lambda leaf, run=run: leaf[run], stacked) for run in range(min(2, len(stacked[2])))]
-    compiled = jax.jit(function).lower(*calls[0]).compile()
+    jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
+    if peer == "jax_engine":
+        return _through_jaxsweep(kind, stacked)
+    began, each = time.perf_counter(), PartitionSpec("run")
+    devices = jax.devices()[: np.gcd(jax.device_count(), len(stacked[2]))]
+    mesh, runs = Mesh(np.array(devices), ("run",)), len(stacked[2]) if peer == "jax_vmap" else len(devices)
+    stacked = jax.device_put(jax.tree.map(lambda leaf: leaf[:runs], stacked), NamedSharding(mesh, each))
+
+    def on_device(*own):
+        if peer == "jax_vmap":
+            return jax.vmap(lambda *run: train(kind, *run))(*own)
+        return jax.lax.map(lambda run: train(kind, *run), own)
+
+    sharded = jax.shard_map(on_device, mesh=mesh, in_specs=each, out_specs=each, check_vma=False)
+    compiled = jax.jit(sharded).lower(*stacked).compile()
     compiled_at = time.perf_counter()
-    losses = [jax.block_until_ready(compiled(*arguments))[1] for arguments in calls]
-    return {
-        "compile": compiled_at - began,
-        "train": time.perf_counter() - compiled_at,
-        "runs": len(stacked[2]) if peer == "jax_vmap" else len(calls),
-        "losses": jnp.atleast_2d(losses[0])[0].tolist(),
-    }
+    losses = jax.block_until_ready(compiled(*stacked))[1]
+    seconds = {"compile": compiled_at - began, "train": time.perf_counter() - compiled_at}
+    return seconds | {"runs": runs, "losses": losses[0].tolist()}

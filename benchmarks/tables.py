@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib import ticker
 
 from benchmarks.training import PEERS
+from benchmarks.user_sweeps import TUNED_ON, UNSEEN
 from jaxsweep.report import style
 
 
@@ -68,6 +69,36 @@ def _training(workloads, rate):
         "Milliseconds for one update of one run", ["Workload", "jaxsweep", *PEERS.values(), "Share of limit"], speeds
     )
     yield table("Seconds in each phase", ["Workload", *header], phases)
+
+
+def _sweeps(title, found):
+    def compared(row, peer):
+        return f"{row[peer]['wall']:.1f} ({row[peer]['wall'] / row['python']['wall']:.1f}×)"
+
+    def mean(peer):
+        return f"{np.exp(np.mean([np.log(row[peer]['wall'] / row['python']['wall']) for row in found])):.2f}×"
+
+    peers = ("plain", "expert", "quicker")
+    rows = [
+        [row["title"], f"{row['python']['runs']:,}", f"**{row['python']['wall']:.1f}**"]
+        + [compared(row, peer) for peer in peers]
+        + [f"{row['command']['wall']:.1f}"]
+        for row in found
+    ]
+    rows += [["Geometric mean", "", "", *map(mean, peers), ""]] if found else []
+    header = ["Sweep", "Runs", "jaxsweep", "Plain", "Expert", "Expert, quicker compiler", "Command line, with report"]
+    return table(title, header, rows)
+
+
+def _longer(found):
+    names = {"fresh": "20,000 steps", "more": "Then 22,000 steps"}
+    rows = [
+        [names[name], *(f"{run[key]:.1f}" for key in ("wall", "compute")), f"{run['kept'] / 1e3:.0f}"]
+        for name, run in found.items()
+    ]
+    return table(
+        "Training 32 runs longer", ["Sweep", "Seconds", "of which computing", "KB of state for each run"], rows
+    )
 
 
 def _closed_forms(found):
@@ -138,28 +169,28 @@ def markdown(results, workloads):
     sections = [
         f"{hardware['device']}, {hardware['cores']} core(s), jax {hardware['jax']}. "
         f"The limit, a large float32 matrix product, runs at {hardware['rate'] / 1e9:,.0f} GFLOP/s.\n",
+        _sweeps("Seconds for users' sweeps", [row for name in TUNED_ON for row in results.get(name, ())]),
+        _sweeps("Seconds for sweeps written after tuning", [row for name in UNSEEN for row in results.get(name, ())]),
         *_training(workloads, hardware["rate"]),
     ]
-    for part in (_papers, _closed_forms, _scaling, _multirun, _search, _latency):
+    for part in (_longer, _papers, _closed_forms, _scaling, _multirun, _search, _latency):
         if part.__name__[1:] in results:
             sections.append(part(results[part.__name__[1:]]))
     return "\n".join(filter(None, sections))
 
 
-def plot(workloads):
+def plot(sweeps):
+    peers = {"plain": "plain script", "expert": "expert's script", "quicker": "the same, with the quicker compiler"}
+    labels = [f"{row['title'].split(':')[0].split(',')[0][:34]}, {row['size']}" for row in sweeps]
     with style.applied():
-        figure, (axes,) = style.panels(size=(7.0, 1.2 + 0.35 * len(workloads)))
-        times = list(map(update_times, workloads))
-        for series, name in enumerate(PEERS.values()):
-            ratios = [each.get(name, np.nan) / each["jaxsweep"] for each in times]
-            axes.plot(ratios, np.arange(len(times)) + 0.12 * (series - 1.5), style.MARKERS[series], label=name)
+        figure, (axes,) = style.panels(size=(7.5, 1.2 + 0.24 * len(sweeps)))
+        for series, (peer, name) in enumerate(peers.items()):
+            ratios = [row[peer]["wall"] / row["python"]["wall"] for row in sweeps]
+            axes.plot(ratios, np.arange(len(sweeps)), style.MARKERS[series], label=name)
         axes.axvline(1, color="black", linewidth=1, label="jaxsweep")
-        axes.set_yticks(range(len(times)), [workload["title"] for workload in workloads])
-        axes.set(xlabel="training time, as a multiple of jaxsweep's", ylim=(len(times) - 0.5, -0.5))
-        axes.hlines(
-            np.arange(1, len(times)) - 0.5, 0, 1, "#e4e7ea", linewidth=0.6, transform=axes.get_yaxis_transform()
-        )
+        axes.set_yticks(range(len(sweeps)), labels)
+        axes.set(xlabel="time of the whole process, as a multiple of jaxsweep's", ylim=(len(sweeps) - 0.5, -0.5))
         style.log_scale(axes, "x")
-        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-        style.legend(figure, 5)
+        axes.xaxis.set_major_locator(ticker.FixedLocator([0.5, 1, 2, 5, 10]))
+        style.legend(figure, 4)
         return style.render(figure)["png"]

@@ -1,4 +1,4 @@
-"""Each training workload under jaxsweep and under four peers, from the same weights, data and batches."""
+"""Each training workload under jaxsweep and under its peers, from the same weights, data and batches."""
 
 import importlib
 import os
@@ -15,6 +15,7 @@ PEERS = {
     "torch_best": "PyTorch compiled",
     "jax_loop": "JAX loop",
     "jax_vmap": "jit(vmap)",
+    "jax_engine": "jaxsweep, plain layers",
 }
 SAME_LOSS = 0.02
 

@@ -20,10 +20,10 @@ TUNED_ON = (
     *("folds", "widths", "dropout", "rates", "solver"),
     *("rejax_ppo", "blackjax_nuts", "diffrax_oscillator", "equinox_mlp"),
 )
-UNSEEN = ()
+UNSEEN = ("bandits", "gaussian_process", "recurrent")  # Written after the engine was tuned.
 SIZES = ("small", "large")
-# The expert's script gets the compiler's quicker setting too.
-EXPERTS_OPTIONS = {"xla_backend_optimization_level": 1}
+# The expert's script is also timed with the compiler's setting that jaxsweep uses most.
+QUICKER_COMPILER = {"xla_backend_optimization_level": 1}
 
 
 def _module(name):
@@ -47,11 +47,10 @@ def in_python(name, size):
     sweep = _module(name)
     data = sweep.load() if hasattr(sweep, "load") else None
     results = jaxsweep.sweep(sweep.run, *sweep.SIZES[size], data=data, store="store", progress=False)
-    chosen = results.provenance[["chunk_width", "compiler_effort", "shared_inputs"]].iloc[-1].tolist()
-    return {"mean": results.table["y"].mean(), "runs": len(results), "chosen": str(chosen), **results.seconds}
+    return {"mean": results.table["y"].mean(), "runs": len(results), **results.seconds}
 
 
-def by_hand(name, size, layout):
+def by_hand(name, size, layout, options=None):
     """`plain` and `flat` are one `vmap` over all runs, `nested` has the seeds outside, and `loop` has none."""
     import jax
     import numpy as np
@@ -90,7 +89,7 @@ def by_hand(name, size, layout):
     for values in itertools.product(*(grid[field] for field in static)):
         function = functools.partial(on_device, dict(zip(static, values, strict=True)))
         sharded = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=each, check_vma=False)
-        found.append(jax.jit(sharded, compiler_options=None if is_plain else EXPERTS_OPTIONS)(data, seed, columns))
+        found.append(jax.jit(sharded, compiler_options=options)(data, seed, columns))
     return {"mean": float(np.mean(found))}
 
 
@@ -100,6 +99,9 @@ def _round(name, size, about):
         found[layout] = call("user_sweeps.by_hand", name, size, layout)
         if abs(found[layout]["mean"] / found["python"]["mean"] - 1) > about["tolerance"]:
             raise RuntimeError(f"{name} gives another result by hand: {found}")
+    layout = min(about["layouts"], key=lambda each: found[each]["wall"])
+    found["expert"] = found[layout] | {"layout": layout}
+    found["quicker"] = call("user_sweeps.by_hand", name, size, layout, QUICKER_COMPILER)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "experiment").mkdir()
         Path(folder, "experiment/sweep.yaml").write_text(json.dumps(about["config"]))
@@ -111,6 +113,5 @@ def measure(name, rounds):
     for size in SIZES:
         about = call("user_sweeps.describe", name, size)
         found = medians(functools.partial(_round, name, size, about), rounds)
-        layout = min(about["layouts"], key=lambda each: found[each]["wall"])
-        rows.append({"title": about["title"], "size": size, "layout": layout, "expert": found[layout], **found})
+        rows.append({"title": about["title"], "size": size, **found})
     return rows

@@ -239,7 +239,8 @@ def _cached_lanes(problem: Problem, cache: int) -> int:
     # vmap makes grouped convolutions and batched products, which are slower than as many plain ones.
     if cost.convolves or (dense and cost.total * max(1, problem.steps) >= _LONG_RUN_BYTES):
         return 1
-    cached, repaid = cache / (divergence.largest or cost.largest), _OPERATION_BYTES * cost.operations / cost.total
+    largest = divergence.largest if divergence.largest and divergence.varying <= _MOSTLY else cost.largest
+    cached, repaid = cache / largest, _OPERATION_BYTES * cost.operations / cost.total
     sharing = (1 - divergence.varying) / (_SHARED_OVERHEAD * max(divergence.varying, 1 / MAX_LANES))
     return 2 ** int(math.log2(max(1, cached, min(max(repaid, sharing), 4 * cached))))
 
