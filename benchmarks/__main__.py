@@ -5,16 +5,14 @@ import functools
 import json
 from pathlib import Path
 
-from benchmarks import closed_forms, engine, longer, search, tables, training, user_sweeps
+from benchmarks import closed_forms, engine, growth, longer, search, tables, training, user_sweeps
 from benchmarks.process import ROOT, call
 
 WORKLOADS = ("mlp", "gru", "world", "mlp_deep", "mlp_wide", "gru_other", "world_8", "conv")
 SWEEPS = (*user_sweeps.TUNED_ON, *user_sweeps.UNSEEN)
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-parser.add_argument(
-    "parts", nargs="*", help="a sweep, a workload, longer, closed_forms, scaling, multirun, latency, search, papers"
-)
+parser.add_argument("parts", nargs="*", help="a sweep, a workload, or another part; a wrong name lists them")
 parser.add_argument("--peers", default=",".join(training.PEERS), help="the peers of the training workloads")
 parser.add_argument("--rounds", type=int, default=1, help="repeat the workloads and scaling, and keep the medians")
 parser.add_argument("--out", type=Path, default=ROOT / "outputs/benchmarks", help="where the results go")
@@ -39,6 +37,7 @@ if not given.tables_only:
     parts |= {name: functools.partial(user_sweeps.measure, name, given.rounds) for name in SWEEPS}
     parts |= {
         "longer": longer.measure,
+        "growth": growth.measure,
         "closed_forms": functools.partial(closed_forms.measure, large=on_cpu),
         "scaling": functools.partial(engine.scaling, given.rounds),
         "multirun": engine.multirun,

@@ -101,6 +101,11 @@ def _longer(found):
     )
 
 
+def _growth(found):
+    rows = [[name, f"{seconds:.2f}"] for name, seconds in found.items()]
+    return table("A full store, and a long search", ["Call", "Seconds"], rows)
+
+
 def _closed_forms(found):
     rows = [[f"`{line}`", _number(run["wall"]), _gigabytes(run), ""] for line, run in found["commands"].items()]
     rows[1][-1] = f"{_number(found['slsqp'])}* ({found['slsqp'] / found['commands']['high_dimensional']['wall']:.0f}×)"
@@ -173,7 +178,7 @@ def markdown(results, workloads):
         _sweeps("Seconds for sweeps written after tuning", [row for name in UNSEEN for row in results.get(name, ())]),
         *_training(workloads, hardware["rate"]),
     ]
-    for part in (_longer, _papers, _closed_forms, _scaling, _multirun, _search, _latency):
+    for part in (_longer, _growth, _papers, _closed_forms, _scaling, _multirun, _search, _latency):
         if part.__name__[1:] in results:
             sections.append(part(results[part.__name__[1:]]))
     return "\n".join(filter(None, sections))

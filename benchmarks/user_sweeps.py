@@ -85,6 +85,7 @@ def by_hand(name, size, layout, options=None):
     if layout != "nested":  # Each device gets whole seeds, and so the same share of every configuration.
         specs, seed = (whole, each, each), np.repeat(seed, len(points))
         columns = {field: np.tile(column, seeds) for field, column in columns.items()}
+    devices = getattr(sweep, "PLAIN_DEVICES", devices) if is_plain else devices
     mesh = Mesh(np.array(jax.devices()[: np.gcd(devices, len(seed))]), ("run",))
     for values in itertools.product(*(grid[field] for field in static)):
         function = functools.partial(on_device, dict(zip(static, values, strict=True)))

@@ -7,6 +7,7 @@ import numpy as np
 GRID = {"scale": np.geomspace(0.3, 5, 8).tolist(), "noise": [0.03, 0.1, 0.3, 1.0], "fold": [0, 1, 2, 3, 4]}
 SIZES = {"small": (GRID | {"points": [100]}, 2), "large": (GRID | {"points": [500]}, 6)}
 STATIC, EXPERT = ("fold", "points"), {"loop": ("points",)}
+PLAIN_DEVICES = 1  # With one for each core, batched Cholesky factorisations deadlock XLA's threads.
 
 
 def run(key, scale: float = 1.0, noise: float = 0.1, fold: int = 0, points: int = 100):

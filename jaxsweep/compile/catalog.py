@@ -29,6 +29,7 @@ from jaxsweep.values.digests import digest
 REVISION = 1
 # JAX's options that change what the same code computes.
 _OPTIONS = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable", "jax_default_matmul_precision")
+_MANY_TRACES = 500
 Outcome = Member | Exception
 
 
@@ -87,7 +88,15 @@ class Catalog:
             yield each, self._outcomes[each.signature][1]
             return
         unbatched = [*unbatched, *self._unbatched[each.signature]]
-        for part in group(runs.take(each.rows), unbatched):
+        parts = group(runs.take(each.rows), unbatched)
+        if len(parts) > _MANY_TRACES:
+            warnings.warn(
+                f"{self._schema.name} needs the Python value of {' and '.join(unbatched)}, so it is traced "
+                f"{len(parts):,} times. With jnp.where in place of `if`, `int()` and the like, once would do.",
+                SweepWarning,
+                stacklevel=2,
+            )
+        for part in parts:
             title = ", ".join(filter(None, [each.title, part.title]))
             yield from self._resolved(
                 runs, dataclasses.replace(part, rows=each.rows[part.rows], title=title), unbatched
@@ -123,7 +132,9 @@ class Catalog:
         if isinstance(found, Member):
             # A callback's code is not in the digest.
             computed = found.digest if found.name == found.digest else found.digest + self.code[""]
-            self.digests[digest(f"{device.platform} {each.description}")] = digest(each.description + computed)
+            # Another platform or JAX gives another digest, which is no sign that the task has changed.
+            where = f"{device.platform} {jaxlib.__version__} {each.description}"
+            self.digests[digest(where)] = digest(each.description + computed)
         return found
 
     def _member(self, trial: Trial, recording: Recording, platform: str) -> Member | list[str]:

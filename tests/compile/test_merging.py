@@ -60,6 +60,12 @@ def test_a_value_that_the_code_refuses_fails_alone():
     assert jaxsweep.sweep(run, {"rate": [2, 0.5]}).table["status"].tolist() == ["failed", "ok"]
 
 
+def test_many_values_that_must_each_be_traced_are_pointed_out(monkeypatch):
+    monkeypatch.setattr("jaxsweep.compile.catalog._MANY_TRACES", 2)
+    with pytest.warns(jaxsweep.SweepWarning, match="Python value of x, so it is traced 3 times"):
+        assert jaxsweep.sweep(lambda key, x=0.0: {"y": int(x)}, {"x": [0.5, 1.5, 2.5]}).table["y"].tolist() == [0, 1, 2]
+
+
 def test_thousands_of_indices_are_traced_once():
     traces = []
 
