@@ -45,7 +45,8 @@ def is_jax_primitive(primitive: Any) -> bool:
 
 def random_context(eqn: Any) -> dict[str, Any]:
     """The options under which an equation was traced that change what it draws."""
-    return {"partitionable": eqn.ctx.threefry_partitionable}
+    with eqn.ctx.manager:
+        return {"partitionable": option("jax_threefry_partitionable")}
 
 
 def bind(eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
