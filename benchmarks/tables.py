@@ -1,5 +1,7 @@
 """Measurements as Markdown tables and one plot. A `*` marks a time that is extrapolated from a sample."""
 
+import re
+
 import numpy as np
 from matplotlib import ticker
 
@@ -186,7 +188,7 @@ def markdown(results, workloads):
 
 def plot(sweeps):
     peers = {"plain": "plain script", "expert": "expert's script", "quicker": "the same, with the quicker compiler"}
-    labels = [f"{row['title'].split(':')[0].split(',')[0][:34]}, {row['size']}" for row in sweeps]
+    labels = [f"{re.split('[:,×]', row['title'])[0].strip()}, {row['size']}" for row in sweeps]
     with style.applied():
         figure, (axes,) = style.panels(size=(7.5, 1.2 + 0.24 * len(sweeps)))
         for series, (peer, name) in enumerate(peers.items()):

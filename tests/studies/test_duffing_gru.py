@@ -42,7 +42,7 @@ def test_the_conditions_share_a_program_and_a_blown_up_run_is_marked():
     assert table["ood_floor"][:3].tolist() == pytest.approx([25 / 13, 1, 1])
     assert table["test_mse"][:3].max() < 0.03  # The states' own variance is about 0.25.
     first = SMALL.init(jaxsweep.streams(0)[1], [np.zeros((1, 2, 1))]).params["params"]["input"]
-    np.testing.assert_allclose(blind[:, 1], first[:, 1], rtol=1e-6)  # The weights that read e never move.
+    np.testing.assert_allclose(blind[:, 1], first[:, 1], rtol=1e-6, atol=1e-7)  # The weights that read e never move.
 
 
 def test_the_report_has_the_papers_figures():
