@@ -68,5 +68,5 @@ def one_line(error: BaseException) -> str:
     _, wrapped, rest = str(error).strip().rpartition("Traceback (most recent call last):")
     causes = [line for line in rest.splitlines() if line[:1].strip()]
     if wrapped and causes:
-        return causes[0]
+        return causes[0].removeprefix("_EquinoxRuntimeError: ")
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

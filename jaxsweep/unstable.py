@@ -1,6 +1,7 @@
 """The parts of JAX that promise no stability. No other module imports them, so upgrades are mended here."""
 
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from jax.extend.core import primitives
 from jax.interpreters.partial_eval import dce_jaxpr
 
 Literal = core.Literal
+Tracer = jax.core.Tracer
 as_function = core.jaxpr_as_fun
 
 CALLS = {
@@ -22,7 +24,7 @@ CALLS = {
 
 
 def is_tracer(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
+    return isinstance(value, Tracer)
 
 
 def is_jax_own(jaxpr: Any) -> bool:
@@ -54,6 +56,19 @@ def bind(eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
     with eqn.ctx.manager:
         outputs = eqn.primitive.bind(*values, **eqn.primitive.get_bind_params(eqn.params))
     return outputs if eqn.primitive.multiple_results else [outputs]
+
+
+def equinox_messages(eqn: Any) -> tuple[str, ...] | None:
+    """Those of an `equinox.error_if`, if this is its callback, which does nothing but raise one of them."""
+    function: Any = getattr(eqn.params.get("callback"), "callback_func", None)
+    if getattr(function, "__module__", "") != "equinox._errors" or function.__name__ not in ("raises", "tpu_msg"):
+        return None
+    return tuple(map(str, inspect.getclosurevars(function).nonlocals["msgs"]))
+
+
+def is_backward(eqn: Any) -> bool:
+    """Whether an equation is part of a gradient's backward pass."""
+    return "transpose(" in str(eqn.source_info.name_stack)
 
 
 def option(name: str) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.resources
 import inspect
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +25,14 @@ if TYPE_CHECKING:
 
 SCALES = ("paper", "laptop", "smoke")
 Overrides = Mapping[str, Any] | Sequence[Mapping[str, Any]]
-_AXES: dict[str, Any] = {
-    "uniform": Uniform,
-    "log_uniform": LogUniform,
-    "linspace": lambda first, last, count: np.linspace(first, last, count),
+# Each kind of axis in YAML, with what it takes.
+_AXES: dict[str, tuple[Any, str]] = {
+    "uniform": (Uniform, "[low, high]"),
+    "log_uniform": (LogUniform, "[low, high]"),
+    "linspace": (lambda first, last, count: np.linspace(first, last, count), "[first, last, count]"),
+    "geomspace": (lambda first, last, count: np.geomspace(first, last, count), "[first, last, count]"),
+    "logspace": (lambda first, last, count: np.logspace(first, last, count), "[first exponent, last exponent, count]"),
+    "range": (range, "[start, stop] or [start, stop, step], in whole numbers"),
 }
 
 
@@ -74,12 +79,11 @@ def _with_axes(value: Any) -> Any:
         return value
     if len(value) == 1 and (kind := next(iter(value))) in _AXES:
         try:
-            return _AXES[kind](*value[kind])
+            return _AXES[kind][0](*value[kind])
         except ConfigError:
             raise
         except (TypeError, ValueError) as error:
-            form = "[first, last, count]" if kind == "linspace" else "[low, high]"
-            raise ConfigError(f"{kind} takes {form}, not {value[kind]!r}.") from error
+            raise ConfigError(f"{kind} takes {_AXES[kind][1]}, not {value[kind]!r}.") from error
     return {key: _with_axes(item) for key, item in value.items()}
 
 
@@ -136,6 +140,27 @@ class Experiment:
         entries = flatten(_section(grid, "A grid"), self.schema)
         return {name: tie(entry, name, self.schema, _with_axes) for name, entry in entries.items()}
 
+    def rows(self, grid: Any) -> list[dict[str, Any]]:
+        """A grid as flat alternatives: a list has one for each row, and `zip` one for each place in its lists."""
+        if isinstance(grid, list):
+            require(grid, "A grid that is a list needs at least one row.")
+            return [row for each in grid for row in self.rows(each)]
+        entries = dict(_section(grid, "A grid"))
+        if "zip" not in entries or "zip" in self.schema.fields:
+            return [self.flat(entries)]
+        zipped, others = self.flat(entries.pop("zip")), self.flat(entries)
+        for twice in sorted(zipped.keys() & others.keys()):
+            raise ConfigError(f"{twice} stands twice in one grid. Give it once.")
+        lengths = {
+            name: len(axis) if isinstance(axis, list | range | np.ndarray) else 0 for name, axis in zipped.items()
+        }
+        require(
+            len(set(lengths.values())) == 1 and all(lengths.values()),
+            f"zip needs lists of one length, and has {', '.join(f'{n} of {name}' for name, n in lengths.items())}.",
+        )
+        columns = zip(*zipped.values(), strict=True)
+        return [others | {name: [value] for name, value in zip(zipped, row, strict=True)} for row in columns]
+
     def _with_fixed_ties(self, grid: dict[str, Any]) -> dict[str, Any]:
         """Resolves the entries that follow only fields with one value. Those may be the ends of a random axis."""
 
@@ -159,7 +184,7 @@ class Experiment:
         """The grid. A block's values beat the common ones, a scale's beat those, and overrides beat all."""
         scaled, blocks = self._scale(scale), _section(self.blocks, "blocks") or {"": None}
         scaled_blocks = _section(scaled.get("blocks"), f"scales.{scale}.blocks", list(blocks))
-        pins = [self.flat(pin) for pin in ([overrides] if isinstance(overrides, Mapping) else overrides or [{}])]
+        pins = [overrides] if isinstance(overrides, Mapping) else overrides or [{}]
         found = []
         for name in blocks:
             own = [
@@ -167,9 +192,11 @@ class Experiment:
                 for part in (blocks, scaled_blocks)
             ]
             layers = [vars(self), own[0], scaled, own[1], {"seeds": seeds, "samples": samples}]
-            grid = {field: axis for layer in layers for field, axis in self.flat(layer.get("grid")).items()}
             counts = {key: layer[key] for layer in layers for key in ("seeds", "samples") if layer.get(key) is not None}
-            found += [Block(self._with_fixed_ties(grid | pin), str(name), **counts) for pin in pins]
+            counts = {key: _with_axes(count) for key, count in counts.items()}
+            for rows in itertools.product(*(self.rows(layer.get("grid")) for layer in layers), map(self.flat, pins)):
+                grid = {field: axis for row in rows for field, axis in row.items()}
+                found.append(Block(self._with_fixed_ties(grid), str(name), **counts))
         return found
 
     def notes(self, scale: str) -> dict[str, Any]:
@@ -184,11 +211,14 @@ class Experiment:
         notes = {"title": str(self.title), "study": self.study, "scale_note": note}
         return notes | {"experiment": self.name, "scale": scale if self.scales else None}
 
-    def load_data(self, overrides: Mapping[str, Any] | None = None) -> Dataset:
+    def data_config(self, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
         require(self.data or not overrides, f"The experiment {self.name} loads no data, so it takes no `data.*`.")
         config = {"_target_": self.data} if isinstance(self.data, str) else _section(self.data, "data")
         require(not config or "_target_" in config, "data needs a `_target_`: the import path of its loader.")
-        loaded = build({**config, **(overrides or {})}, "data") if config else None
+        return {**config, **(overrides or {})}
+
+    def load_data(self, overrides: Mapping[str, Any] | None = None) -> Dataset:
+        loaded = build(self.data_config(overrides) or None, "data")
         return loaded if isinstance(loaded, Dataset) else Dataset(loaded, {})
 
     def run(
@@ -213,7 +243,7 @@ class Experiment:
         from jaxsweep.api.sweep import sweep  # With pandas, which a mistyped field need not wait for.
 
         notes = self.notes(scale) | {"data": dict(dataset.notes)} | dict(notes)
-        return sweep(self.built_task, grid, name=self.name, data=dataset.arrays, notes=notes, **options)
+        return sweep(self.schema, grid, name=self.name, data=dataset.arrays, notes=notes, **options)
 
 
 def choose_scale(scale: str) -> str:

@@ -1,5 +1,6 @@
 """Values of a grid that follow other fields, written `${fields.NAME}` in any of OmegaConf's interpolations."""
 
+import contextlib
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,6 +18,9 @@ _REFERENCE = re.compile(r"\$\{(oc\.select:)?fields\.([\w.-]+)")
 
 def field_at(path: str, schema: Schema) -> str | None:
     """The field that a dotted path names, or is inside of."""
+    if schema.holder(path):
+        with contextlib.suppress(ConfigError):
+            return schema.field(path).name
     return next((name for name in schema.fields if f"{path}.".startswith(f"{name}.")), None)
 
 

@@ -101,6 +101,7 @@ class Planner:
             keeps=keeps,
             whole=digest(b"".join(group.identities.tobytes() for group in groups)),
             whole_runs=sum(map(len, groups)),
+            leg=span,
         )
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxsweep.api.session import Session
-from jaxsweep.describe.axes import Block, LogUniform, Seeds, Tied, Uniform
-from jaxsweep.describe.grid import Runs, as_blocks, expand, flatten
+from jaxsweep.api.space import Space
+from jaxsweep.describe.axes import Seeds
+from jaxsweep.describe.grid import Runs, as_blocks, expand
 from jaxsweep.errors import ConfigError, require, require_count, require_flag, unknown
 from jaxsweep.read.results import Results
 from jaxsweep.report.statistics import rank
@@ -23,9 +24,12 @@ class Search(Protocol):
         """Asks `session` for rounds of runs, and returns them all."""
 
 
-def _combined(rounds: list[Results]) -> Results:
+def combined(rounds: list[Results]) -> Results:
     rows = sweeps.combine([each._planned for each in rounds], rounds[-1].fields)
-    return dataclasses.replace(rounds[-1], _planned=rows)
+    computed = sum(each.computed for each in rounds)
+    return dataclasses.replace(
+        rounds[-1], _planned=rows, computed=computed, _temporary_store=[each._temporary_store for each in rounds]
+    )
 
 
 def _check(search: Any, **least: int) -> None:
@@ -97,14 +101,15 @@ class Halving:
             runs = runs.take(np.flatnonzero(np.isin(configuration, survivors)))
             if not len(runs):
                 break
-        return _combined(rounds)
+        return combined(rounds)
 
 
 @dataclasses.dataclass(frozen=True)
 class Optuna:
     """Optuna's TPE through ask and tell. Each `batch` of trials is one sweep; the objective is the mean over seeds.
 
-    The grid is the search space: random axes are ranges, and lists are categories.
+    The grid is the search space: random axes are ranges, and lists are categories. Of several blocks, each trial
+    picks one, so a field may be searched for only one optimiser.
     """
 
     metric: str
@@ -123,39 +128,15 @@ class Optuna:
             raise ConfigError(
                 'Optuna is not installed. Install the `search` extra: pip install ".[search]".'
             ) from error
-        blocks, schema = as_blocks(grid), session.schema
-        require(len(blocks) == 1, f"Optuna needs a grid of one block, and this one has {len(blocks)}.")
         require(samples is None, "Optuna draws its own points: set `search.trials`, not `samples`.")
-        entries = flatten(blocks[0].grid, schema)
-        tied = {name: entry for name, entry in entries.items() if isinstance(entry, Tied)}
-        space = {
-            name: entry if isinstance(entry, Uniform) else schema.field(name).axis(entry)
-            for name, entry in entries.items()
-            if name not in tied
-        }
-        among = {name: axis for name, axis in space.items() if isinstance(axis, list)}
-
-        def suggest(trial: Any, name: str, axis: Any) -> Any:
-            if isinstance(axis, list):
-                return axis[trial.suggest_categorical(name, range(len(axis)))]
-            if schema.field(name).kind == "int":
-                return trial.suggest_int(name, *axis.whole_ends(), log=isinstance(axis, LogUniform))
-            return trial.suggest_float(name, axis.low, axis.high, log=isinstance(axis, LogUniform))
-
+        schema, space = session.schema, Space(as_blocks(grid, session.schema), session.schema)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.seed, constant_liar=True))
         rounds, refused = [], []
         for first in range(0, self.trials, self.batch):
             trials = {f"trial {number}": study.ask() for number in range(first, min(first + self.batch, self.trials))}
-            points = [
-                Block(
-                    {field: [suggest(trial, field, axis)] for field, axis in space.items()} | tied,
-                    name,
-                    blocks[0].seeds,
-                )
-                for name, trial in trials.items()
-            ]
-            runs, reasons = accepted(expand(schema, points, seeds, among=among))
+            points = [block for name, trial in trials.items() for block in space.point(trial, name)]
+            runs, reasons = accepted(expand(schema, points, seeds, among=space.listed))
             refused += reasons
             losses = {}
             if len(runs):
@@ -167,7 +148,7 @@ class Optuna:
                 study.tell(trial, losses.get(name, math.inf))
         _say_refused(session, list(dict.fromkeys(refused)), any_left=bool(rounds))
         session.point_out_idle_axes(runs)
-        return _combined(rounds)
+        return combined(rounds)
 
     def _losses(self, results: Results) -> dict[str, float]:
         """For each trial whose runs are all `ok`, its mean, with the sign that makes lower better."""

@@ -67,6 +67,7 @@ class Session:
         shared = Shared(data)
         self._planner = Planner(lambda settings: self._machines[settings.float64], options.lasting)
         self._trajectories: set[str] = set()
+        self._values: dict[str, dict[str, Any]] = {}
         self.catalog = Catalog(schema, shared, lambda settings: self._machines[settings.float64].devices[0])
         self._scheduler = Scheduler(shared.arrays, options.chunk_size)
         self.tally, self._saving = Tally(), Saving(store)
@@ -78,7 +79,7 @@ class Session:
         settings = [program.settings for program in self.catalog.programs()]
         return {
             "task": self.schema.path,
-            "fields": list(self.schema.fields),
+            "fields": self.schema.shown,
             **Evidence(self.catalog.digests, self.catalog.code).about(),
             "maximized": sorted({each.keep_best for each in settings if each.keep_best and each.maximize}),
             "trajectories": sorted(self._trajectories),
@@ -130,6 +131,8 @@ class Session:
         """
         outcomes, manifest = self.trace(runs, searching), Manifest(runs, until)
         wanted = _wanted(outcomes, until)
+        for name, values in runs.behind_labels().items():
+            self._values.setdefault(name, {}).update(values)
         self._trajectories.update(each.member.trajectory for each in wanted if each.member.steps)
         for group, member, last in wanted:
             manifest.add(group, _base=member.name, _program=member.name_at(last))
@@ -214,7 +217,8 @@ class Session:
             return joined if self._hosts.count == 1 else joined.to_parquet(), self.tally.computed
 
         rows, self.tally.computed = self._hosts.share(close)
-        return Results(self.name, rows if self._hosts.count == 1 else pd.read_parquet(io.BytesIO(rows)), self.about())
+        rows = rows if self._hosts.count == 1 else pd.read_parquet(io.BytesIO(rows))
+        return Results(self.name, rows, self.about(), _values=self._values)
 
 
 def _wanted(outcomes: Outcomes, until: float) -> list[Wanted]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import gc
+import logging
 import shutil
 import signal
 import sys
@@ -56,7 +57,7 @@ def sweep(
 
     Args:
         task: A jittable function `f(key, field=default, ...) -> dict`, or a `Task` class or instance.
-        grid: A dict from field names to values or axes, a `Block`, or a list of either.
+        grid: A dict from field names to values or axes, a `Block`, a list of either, or rows of a `ranking`.
         seeds: A count, or a list of seeds.
         store: The folder that keeps finished runs. Without one, they last as long as the results do.
         name: The sweep's name in the store. It defaults to the task's.
@@ -73,7 +74,12 @@ def sweep(
     use_every_core()
     temporary = _Temporary() if store is None else None
     root = Path(store or "").expanduser() if temporary is None else temporary.path
-    with _stopping_cleanly(store, temporary), _collecting_rarely(), hosts.together() as all_hosts:
+    with (
+        _stopping_cleanly(store, temporary),
+        collecting_rarely(),
+        _without_callback_logs(),
+        hosts.together() as all_hosts,
+    ):
         schema, options = _schema(task, grid), Options(devices, chunk_size, memory, progress, lasting=store is not None)
         valid = name is None or (isinstance(name, str) and 0 < len(name.encode()) <= 80)
         require(valid, "name must be 1 to 80 bytes of text.")
@@ -109,11 +115,13 @@ def preview(
 
 def _schema(task: Any, grid: Any) -> Schema:
     """The command line has expanded its grid already, to check it."""
-    return grid.schema if isinstance(grid, Runs) else Schema(task)
+    if isinstance(grid, Runs):
+        return grid.schema
+    return task if isinstance(task, Schema) else Schema(task)
 
 
 @contextlib.contextmanager
-def _collecting_rarely() -> Iterator[None]:
+def collecting_rarely() -> Iterator[None]:
     """Tracing makes objects by the million, and Python would spend a fifth of the time looking for cycles in them."""
     usual = gc.get_threshold()
     gc.set_threshold(usual[0] and max(usual[0], 100_000), *usual[1:])
@@ -121,6 +129,21 @@ def _collecting_rarely() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+@contextlib.contextmanager
+def _without_callback_logs() -> Iterator[None]:
+    """JAX logs a traceback each time that a run's check raises. The sweep says it once, and keeps it in the table."""
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return "callback failed" not in str(record.msg)
+
+    logger = logging.getLogger("jax._src.callback")
+    logger.addFilter(is_other)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_other)
 
 
 @contextlib.contextmanager

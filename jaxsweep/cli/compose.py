@@ -16,13 +16,14 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Transformer
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from jaxsweep.cli.references import AXES, EXPERIMENT_KEYS, SETTINGS, field_at, resolve
+from jaxsweep.cli.references import EXPERIMENT_KEYS, SETTINGS, field_at, is_axis, resolve
 from jaxsweep.errors import ConfigError, SweepWarning, require, unknown
 
 _PATHS = ("out", "store", "data.path")
@@ -62,7 +63,7 @@ class Job:
 def _dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        nested = isinstance(value, Mapping) and value and not value.keys() & AXES
+        nested = isinstance(value, Mapping) and value and not is_axis(value)
         flat |= _dotted(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
     return flat
 
@@ -86,6 +87,7 @@ class Composer(contextlib.ExitStack):
         super().__init__()
         require(config_dir is None or os.path.isdir(config_dir), f"--config-dir: {config_dir} is not a folder.")
         self.enter_context(hydra.initialize_config_module("jaxsweep.conf", version_base="1.3"))
+        self.callback(setattr, HydraConfig.instance(), "cfg", HydraConfig.instance().cfg)
         self._loader = GlobalHydra.instance().config_loader()
         if config_dir:
             self._loader.get_search_path().prepend("command-line", f"file://{os.path.abspath(config_dir)}")
@@ -126,6 +128,7 @@ class Composer(contextlib.ExitStack):
         """The config, and Hydra's own part of it."""
         with _plain_errors():
             config = hydra.compose("config", [self.forced(word) for word in words], return_hydra_config=True)
+        HydraConfig.instance().set_config(config)  # For `${hydra:runtime.cwd}` and the like.
         with open_dict(config):
             return config, config.pop("hydra")
 
@@ -154,10 +157,6 @@ class Composer(contextlib.ExitStack):
         require(
             multirun,
             f"{override.input_line} lists several values. Add -m, or write '{key}=[a,b]' for an axis.",
-        )
-        require(
-            key != "seeds",
-            "A multirun cannot sweep seeds. Give a count, seeds=3, or a list, 'seeds=[0,1,2]'.",
         )
         if override.is_interval_sweep():
             interval: Any = override.value()
@@ -193,6 +192,8 @@ class Composer(contextlib.ExitStack):
                     ):
                         raise unknown(key, option, self.options(key))
                 groups[key] = [f"{word.partition('=')[0]}={option}" for option in options] if is_sweep else [word]
+            elif is_sweep and key == "seeds":
+                swept[key] = [self._choices(override, multirun=True)]  # One list, as all jobs share the seeds.
             elif is_sweep:
                 swept[key] = self._choices(override, multirun)
             else:
@@ -229,12 +230,12 @@ def _patched(name: str | None, config: DictConfig, swept: Mapping[str, list[Any]
 
     followed = job({key: values[0] for key, values in swept.items()}, {}).followed
 
-    def is_axis(key: str, values: list[Any]) -> bool:
+    def can_be_axis(key: str, values: list[Any]) -> bool:
         field = field_at(key)
         simple = not any(isinstance(value, list | dict) or "${" in str(value) for value in values)
         return field is not None and simple and field[0] not in followed
 
-    axes = {key: values for key, values in swept.items() if is_axis(key, values)}
+    axes = {key: values for key, values in swept.items() if can_be_axis(key, values)}
     patched = {key: values for key, values in swept.items() if key not in axes}
     count = math.prod(map(len, patched.values()))
     require(

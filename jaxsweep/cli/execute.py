@@ -33,7 +33,7 @@ class Ready:
     def of(cls, planned: Planned) -> "Ready":
         scale = choose_scale(planned.settings["scale"])
         runs, study = planned.runs(scale), planned.study()
-        return cls(planned, scale, runs, study, planned.experiment.load_data(planned.settings["data"]))
+        return cls(planned, scale, runs, study, planned.load_data())
 
     def options(self) -> dict[str, Any]:
         settings = self.planned.settings

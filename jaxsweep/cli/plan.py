@@ -5,14 +5,16 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxsweep.api.experiment import Experiment, build
+from jaxsweep.api.experiment import Dataset, Experiment, build
 from jaxsweep.api.interpolation import field_at
 from jaxsweep.cli.compose import Job
 from jaxsweep.cli.references import SETTINGS
 from jaxsweep.describe.axes import Block, Uniform
 from jaxsweep.describe.fields import resolve
 from jaxsweep.describe.grid import Runs, checked, expand
+from jaxsweep.describe.schema import data_key
 from jaxsweep.errors import require, unknown
+from jaxsweep.values import configs
 
 
 @dataclasses.dataclass
@@ -22,6 +24,7 @@ class Planned:
     Attributes:
         ignored: Overrides that only the command's other experiments have a field for.
         followed: For each field that something other than a field names, where it does so.
+        datasets: If its jobs differ in their data, the loader's config for each, by the key that a run picks it by.
     """
 
     experiment: Experiment
@@ -29,6 +32,15 @@ class Planned:
     overrides: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     ignored: set[str] = dataclasses.field(default_factory=set)
     followed: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    datasets: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+
+    def load_data(self) -> Dataset:
+        if not self.datasets:
+            return self.experiment.load_data(self.settings["data"])
+        loaded = {key: dataclasses.replace(self.experiment, data=own).load_data() for key, own in self.datasets.items()}
+        summary = "\n".join(f"{key}: {each.summary}" for key, each in loaded.items() if each.summary)
+        notes = {key: dict(each.notes) for key, each in loaded.items() if each.notes}
+        return Dataset({key: each.arrays for key, each in loaded.items()}, notes, summary)
 
     def blocks(self, scale: str) -> list[Block]:
         return self.experiment.blocks_at(scale, self.overrides, self.settings["seeds"], self.settings["samples"])
@@ -49,7 +61,7 @@ class Planned:
 
     def runs(self, scale: str) -> Runs:
         """Expands the grid, which checks every value."""
-        schema, blocks = self.experiment.schema, self.blocks(scale)
+        blocks, schema = self.blocks(scale), self.experiment.schema
         runs = expand(schema, blocks, samples=1 if self.draws_its_own_points() else None)
         for path, places in self.followed.items():
             name = field_at(path, schema)
@@ -79,17 +91,62 @@ def plan(jobs: Sequence[Job], read: Callable[[str], Mapping[str, Any]], given: S
             key = json.dumps([name, config, settings], sort_keys=True, default=str)
             if key not in planned:
                 planned[key] = Planned(Experiment.from_config(name, config), settings, followed=job.followed)
-            sweep, fields = planned[key], planned[key].experiment.schema.fields
-            sweep.overrides.append({field: value for field, value in job.fields.items() if field in fields})
-            sweep.ignored |= job.fields.keys() - fields.keys()
+                planned[key].experiment.rows(
+                    config.get("grid")
+                )  # Its grid may give the configs that overrides lead into.
+            sweep, schema = planned[key], planned[key].experiment.schema
+            own = {
+                field: value for field, value in job.fields.items() if field in schema.fields or schema.holder(field)
+            }
+            sweep.overrides.append(own)
+            sweep.ignored |= job.fields.keys() - own.keys()
 
-    sweeps = list(planned.values())
-    known = dict.fromkeys(field for sweep in sweeps for field in sweep.experiment.schema.fields)
+    sweeps = _with_data_as_axes(list(planned.values()))
+    known = dict.fromkeys(field for sweep in sweeps for field in [*sweep.experiment.schema.fields, *sweep.overrides[0]])
     for name in sorted({name for sweep in sweeps for name in sweep.ignored} - known.keys()):
         raise unknown("field", name, [*known, *SETTINGS])
     for name in known.keys() & set(given):
         require(
-            name.split(".")[0] not in SETTINGS,
+            name.split(".")[0] not in SETTINGS or name.startswith("data."),
             f"{name} is both a setting and a field of this task. For the field, write fields.{name}=VALUE.",
         )
     return sweeps
+
+
+def _with_data_as_axes(sweeps: Sequence[Planned]) -> list[Planned]:
+    """Sweeps that differ only in their data become one, with a column for each argument of the loader that varies.
+
+    A study's report is about one data set, so there each keeps its own, with those values in its title.
+    """
+    alike: dict[str, list[Planned]] = {}
+    for sweep in sweeps:
+        written = {field.name: getattr(sweep.experiment, field.name) for field in dataclasses.fields(Experiment)}
+        rest = [written | {"data": None}, sweep.settings | {"data": None}]
+        alike.setdefault(json.dumps(rest, sort_keys=True, default=str), []).append(sweep)
+    return [each for group in alike.values() for each in (_joined(group) if len(group) > 1 else group)]
+
+
+def _joined(sweeps: Sequence[Planned]) -> list[Planned]:
+    loaders = [sweep.experiment.data_config(sweep.settings["data"]) for sweep in sweeps]
+    leaves = [
+        {name: part for name, part in configs.parts(each, "data.") if not isinstance(part, dict)} for each in loaders
+    ]
+    names = dict.fromkeys(name for each in leaves for name in each)
+    varying = [name for name in names if any(each.get(name) != leaves[0].get(name) for each in leaves)]
+    columns = [{name: each.get(name) for name in varying} for each in leaves]
+    first = sweeps[0]
+    follows_a_field = any(first.followed.values())  # Then that field tells the sweeps apart, and each needs one value.
+    if first.experiment.study or follows_a_field or first.experiment.schema.fields.keys() & varying:
+        for sweep, own in zip(sweeps, columns, strict=True):
+            values = ", ".join(f"{name}={value}" for name, value in own.items())
+            title = f"{sweep.experiment.title or sweep.experiment.name}, {values}"
+            sweep.experiment = dataclasses.replace(sweep.experiment, title=title)
+        return list(sweeps)
+    first.experiment.schema.choose_data_by(varying)
+    overrides = [
+        pin | {name: [value] for name, value in own.items()}
+        for sweep, own in zip(sweeps, columns, strict=True)
+        for pin in sweep.overrides
+    ]
+    datasets = {data_key(list(own.values())): loader for own, loader in zip(columns, loaders, strict=True)}
+    return [dataclasses.replace(first, overrides=overrides, datasets=datasets)]

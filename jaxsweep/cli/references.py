@@ -19,9 +19,11 @@ SETTINGS = (
 )
 # What an experiment's file puts at the top level if it begins with `# @package _global_`.
 EXPERIMENT_KEYS = ("task", "title", "study", "grid", "blocks", "scales", "parts")
-AXES = {"uniform", "log_uniform", "linspace"}
+AXES = {"uniform", "log_uniform", "linspace", "logspace", "geomspace", "range"}
 
-_GRID = re.compile(r"(?:experiment\.)?(?:scales\.[^.]+\.)?(?:blocks\.(?P<block>[^.]+)\.)?grid\.(?P<name>.+)")
+_GRID = re.compile(
+    r"(?:experiment\.)?(?:scales\.[^.]+\.)?(?:blocks\.(?P<block>[^.]+)\.)?grid\.(?:\d+\.)?(?:zip\.)?(?P<name>.+)"
+)
 _INNERMOST = re.compile(r"(?<!\\)\$\{[^{}]*\}")
 _NODE = re.compile(r"\$\{\s*(?P<select>oc\.select:\s*)?(?P<dots>\.*)(?P<path>[\w.\[\]-]+)\s*(?P<rest>,.*)?\}")
 # They stand for the brackets of an interpolation that OmegaConf must leave as it is.
@@ -37,6 +39,11 @@ class Resolved:
 
     config: dict[str, Any]
     followed: dict[str, list[str]]
+
+
+def is_axis(value: Any) -> bool:
+    """Whether it is a mapping such as `{linspace: [0, 1, 5]}`, and not a group of fields."""
+    return isinstance(value, dict) and len(value) == 1 and any(type(value.get(kind)) in (list, str) for kind in AXES)
 
 
 def field_at(path: str) -> tuple[str, str | None] | None:
@@ -77,7 +84,7 @@ def _named_field(raw: dict[str, Any], place: Place, node: re.Match[str]) -> str 
     path = node["path"].replace("[", ".").replace("]", "")
     path = _dotted((*place[: -len(node["dots"])], path)) if node["dots"] else path
     named, own, target = field_at(path), field_at(_dotted(place)), _at(raw, path)
-    if named is None or (isinstance(target, dict) and not target.keys() & AXES):
+    if named is None or (isinstance(target, dict) and not is_axis(target)):
         return None
     if named[1] is not None and (own is None or named[1] != own[1]):
         return None

@@ -28,7 +28,7 @@ from jaxsweep.values.digests import digest
 # It is part of every program's digest. Raise it when `stages`, `curves` or `health` give a stored run another result.
 REVISION = 1
 # JAX's options that change what the same code computes.
-_OPTIONS = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable", "jax_default_matmul_precision")
+OPTIONS = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable", "jax_default_matmul_precision")
 _MANY_TRACES = 500
 Outcome = Member | Exception
 
@@ -54,7 +54,7 @@ class Catalog:
         self._unbatched: dict[Hashable, list[str]] = {}
         self._programs: dict[Hashable, tuple[Program, bool]] = {}  # Each with whether its runs can go on.
         self._checked_precisions: set[bool] = set()
-        self._options, self._nonce = list(map(unstable.option, _OPTIONS)), uuid.uuid4().hex
+        self._options, self._nonce = list(map(unstable.option, OPTIONS)), uuid.uuid4().hex
         self.digests: dict[str, str] = {}
         self.code = {"": digest(repr((schema.code(), self._options)))}
         self.code |= {f"data{path}": leaf for path, leaf in shared.digests.items()}
@@ -121,6 +121,8 @@ class Catalog:
             trial = Trial(self._schema, each.example, settings, each.shapes(), self._shared)
             try:
                 recording = trial.recorded()
+            except UntraceableError:
+                raise
             except Exception as error:
                 return trial.python_fields(error) or error
             try:
@@ -145,7 +147,7 @@ class Catalog:
         key = form, signature, len(self._outcomes) if _calls_out(recording) else None
         if key not in self._programs:
             can_go_on = trial.can_go_on(recording)
-            if misread := trial.misread_choices():
+            if misread := trial.misread_choices() or trial.trained_floats(recording):
                 return misread
             health = Health.of(recording, self._shared)
             layout = Layout.of(self._schema, settings, recording.results, health)
@@ -170,5 +172,4 @@ def _calls_out(recording: Recording) -> bool:
 
 
 def _is_opaque(recording: Recording) -> bool:
-    equations = (eqn for each in recording.programs for eqn, _ in jaxprs.equations(each.jaxpr))
-    return _calls_out(recording) and any(map(jaxprs.is_opaque, equations))
+    return _calls_out(recording) and any(map(jaxprs.is_opaque, recording.equations()))

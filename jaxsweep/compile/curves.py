@@ -65,14 +65,19 @@ def thinned(curve: Curve, step: int, old: int, new: int) -> Curve:
     return Sparse(np.stack([curve.values[:, 0], values], 1), np.stack([curve.steps[:, 0], steps], 1), curve.seen)
 
 
-def finished(curves: dict[str, Curve], runs: int, steps: int, last: int) -> dict[str, Any]:
-    """Stacked curves that have reached step `last` of `steps`, with their `step`. A sparse one has steps of its own."""
-    ends = np.minimum(np.arange(0, last, stride(steps)) + stride(steps), last).astype(np.int32)
-    found: dict[str, Any] = {"step": np.tile(ends, (runs, 1)), CURVE_STEPS: {}}
+def finished(curves: dict[str, Curve], runs: int, steps: int, last: int, stops: np.ndarray | None) -> dict[str, Any]:
+    """Stacked curves that have reached step `last` of `steps`, with their `step`. A sparse one has steps of its own.
+
+    `stops` has the step at which each run lost its patience, or zero. A point that it never came to has step zero.
+    """
+    starts = np.arange(0, last, stride(steps), dtype=np.int32)
+    reached = np.full((runs, 1), last, np.int32) if stops is None else np.where(stops > 0, stops, last)[:, None]
+    ends = np.where(starts < reached, np.minimum(starts + stride(steps), reached), 0)
+    found: dict[str, Any] = {"step": ends, CURVE_STEPS: {} if stops is None else dict.fromkeys(curves, ends)}
     for name, curve in curves.items():
         if isinstance(curve, Sparse):
             rows = np.arange(runs), (curve.seen > POINTS).astype(int)
             found[name], found[CURVE_STEPS][name] = curve.values[rows], curve.steps[rows]
         else:
-            found[name] = curve[:, : len(ends)]
+            found[name] = curve[:, : len(starts)]
     return found

@@ -1,11 +1,15 @@
 """Finding what one trace of a run cannot stand for: a field whose Python value it needs, or a draw from NumPy."""
 
+import collections
 import dataclasses
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
 
+from jaxsweep import unstable
+from jaxsweep.compile import jaxprs
 from jaxsweep.compile.inputs import Shared
 from jaxsweep.compile.recording import Recording, record
 from jaxsweep.describe.groups import Inputs
@@ -37,6 +41,8 @@ class Trial:
     def _outline(self, unbatched: Collection[str] = (), values: Mapping[str, Any] | None = None) -> str | None:
         try:
             return self.recorded(unbatched, values).outline
+        except UntraceableError:
+            raise
         except Exception:
             return None
 
@@ -69,6 +75,23 @@ class Trial:
         real = self._outline([name], {name: options[index]})
         return real is not None and real != self._outline([name], {name: Choice(options, index)})
 
+    def trained_floats(self, recording: Recording) -> list[str]:
+        """Batched floats that Equinox takes for parameters, as it does any array in a module, and a float never."""
+        floats = [name for name in self.inputs.values if type(self.values[name]) is float]
+        if not (floats and "equinox" in sys.modules and (recording.step or _has_gradient(recording))):
+            return []
+
+        def trained(unbatched: Collection[str]) -> Any:
+            try:
+                return _what_is_trained(self.recorded(unbatched))
+            except Exception:
+                return None
+
+        real = trained(floats)
+        if real in (None, _what_is_trained(recording)):
+            return []
+        return [name for name in floats if trained(set(floats) - {name}) != real] or floats
+
     def can_go_on(self, recording: Recording) -> bool:
         """Whether a longer run computes the same, as it does unless `steps` is read for more than stopping.
 
@@ -99,3 +122,15 @@ class Trial:
             except Exception:
                 continue
         return {}
+
+
+def _has_gradient(recording: Recording) -> bool:
+    return any(map(unstable.is_backward, recording.equations()))
+
+
+def _what_is_trained(recording: Recording) -> Any:
+    """One more parameter takes a place in the state or in a scan's carry, or a sum for its gradient."""
+    equations = list(recording.equations())
+    carried = [len(jaxprs.scan_parts(eqn, eqn.invars)[1]) for eqn in equations if eqn.primitive is jax.lax.scan_p]
+    sums = collections.Counter(eqn.primitive for eqn in equations)
+    return recording.state_size, carried, sums[jax.lax.reduce_sum_p], sums[jax.lax.dot_general_p]

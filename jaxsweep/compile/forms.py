@@ -4,7 +4,7 @@ import enum
 import functools
 import hashlib
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -52,6 +52,14 @@ def constants_digest(constants: Sequence[Any]) -> str:
     return digests.short(digest)
 
 
+def exactly(closed: Any) -> Hashable:
+    """Equal for two inner programs that compute the same, constants included."""
+    form = _inner_form(closed)
+    if form.calls_out:
+        return id(jaxprs.opened(closed))
+    return form.digest, b"".join(constant.tobytes() for constant in form.constants)
+
+
 def _inner_form(closed: Any) -> Form:
     if len(getattr(closed, "consts", ())):
         return of(closed)
@@ -69,7 +77,9 @@ def _type(aval: Any) -> str:
 class _Walk:
     def __init__(self, closed: Any, names: Sequence[str] | None) -> None:
         self.jaxpr = jaxprs.opened(closed)
-        inputs = self.jaxpr.invars
+        # A library's own primitive may hold a program whose constants it passes in as operands.
+        consts = getattr(closed, "consts", ())
+        inputs = [*self.jaxpr.constvars[len(consts) :], *self.jaxpr.invars]
         self.parts: list[Any] = [[_type(var.aval) for var in inputs] if names is None else []]
         self.constants: list[np.ndarray] = []
         self.sites: list[tuple[Any, int, Form | None]] = []
@@ -77,7 +87,7 @@ class _Walk:
         self._names: dict[Any, Any] = {
             var: -1 - place if names is None else (names[place], _type(var.aval)) for place, var in enumerate(inputs)
         }
-        self._consts = dict(zip(self.jaxpr.constvars, enumerate(getattr(closed, "consts", ())), strict=True))
+        self._consts = dict(zip(self.jaxpr.constvars, enumerate(consts), strict=False))
         self._count = 0
 
     def _next(self) -> int:
@@ -113,7 +123,7 @@ class _Walk:
             if steers and form.constants:
                 self.constants += form.constants
                 self.sites.append((id(eqn), place, form))
-        if jaxprs.calls_out(eqn) or eqn.primitive.name == "debug_print":
+        if (jaxprs.calls_out(eqn) and unstable.equinox_messages(eqn) is None) or eqn.primitive.name == "debug_print":
             self.calls_out = True
         self._names.update((var, self._next()) for var in eqn.outvars)
         self.parts.append((eqn.primitive.name, _parameters(eqn), inputs, inner, [_type(v.aval) for v in eqn.outvars]))
@@ -134,7 +144,9 @@ def _parameters(eqn: Any) -> Any:
     name, params = eqn.primitive.name, eqn.params
     if eqn.primitive is jax.lax.scan_p:
         return params["length"], params["reverse"]
-    if jaxprs.called(eqn) is not None or jaxprs.calls_out(eqn) or name in ("custom_vmap_call", "debug_print"):
+    if jaxprs.calls_out(eqn):
+        return unstable.equinox_messages(eqn)
+    if jaxprs.called(eqn) is not None or name in ("custom_vmap_call", "debug_print"):
         return None
     if name.startswith("random_"):  # A key's type names its generator.
         params = {key: value for key, value in params.items() if key != "impl"} | unstable.random_context(eqn)

@@ -49,13 +49,13 @@ def called(eqn: Any) -> Any:
 
 
 def is_opaque(eqn: Any) -> bool:
-    """Whether it calls out of JAX, to code that the lowered text does not show."""
-    return eqn.primitive.name in _OPAQUE
+    """Whether it gets a value from outside JAX, from code that the lowered text does not show."""
+    return eqn.primitive.name in _OPAQUE and unstable.equinox_messages(eqn) is None
 
 
 def calls_out(eqn: Any) -> bool:
-    """The same, or a debugging callback, which changes no result but may raise."""
-    return is_opaque(eqn) or eqn.primitive.name == "debug_callback"
+    """The same, or a check or a debugging callback, which changes no result but may raise."""
+    return eqn.primitive.name in _OPAQUE or eqn.primitive.name == "debug_callback"
 
 
 def while_parts(eqn: Any, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:

@@ -31,12 +31,12 @@ def batches_wrongly(eqn: Any) -> bool:
     return name in ("rng_bit_generator", "custom_vmap_call", "io_callback")
 
 
-def _must_be_reached(eqn: Any) -> bool:
+def must_be_reached(eqn: Any) -> bool:
     return eqn.primitive is jax.lax.while_p or jaxprs.calls_out(eqn)
 
 
 def _needs_care(eqn: Any, steered: bool) -> bool:
-    if batches_wrongly(eqn) or (steered and _must_be_reached(eqn)):
+    if batches_wrongly(eqn) or (steered and must_be_reached(eqn)):
         return True
     steered = steered or eqn.primitive in _STEERING
     return any(_needs_care(each, steered) for inner in jaxprs.inner(eqn) for each in inner.eqns)

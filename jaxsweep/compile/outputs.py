@@ -9,37 +9,31 @@ import numpy as np
 
 from jaxsweep.compile import curves as curve_points
 from jaxsweep.compile.health import Health, Watched
+from jaxsweep.compile.stages import STOPPED
 from jaxsweep.describe.schema import RESERVED, Schema
 from jaxsweep.describe.settings import Settings
 from jaxsweep.errors import require
+from jaxsweep.values import paths
 from jaxsweep.values.paths import Arrays, TreePath
 
 
 def _paths(tree: Any) -> dict[TreePath, Any]:
-    def name(entry: Any) -> str | int:
-        key = next(getattr(entry, kind) for kind in ("key", "idx", "name") if hasattr(entry, kind))
-        return key if isinstance(key, int) else str(key)
-
-    return {tuple(map(name, path)): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def _dotted(path: TreePath) -> str:
-    return ".".join(map(str, path))
+    return {paths.named(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def _sort(returned: Mapping[str, Any], batch_axes: int) -> tuple[dict[str, Any], Arrays]:
     """Scalars are columns and the rest is stored. A tree of scalars alone is both."""
     leaves = _paths(returned)
     with_arrays = {path[0] for path, leaf in leaves.items() if leaf.ndim > batch_axes or leaf.dtype.kind == "c"}
-    columns = {_dotted(path): leaf for path, leaf in leaves.items() if path[0] not in with_arrays}
+    columns = {paths.dotted(path): leaf for path, leaf in leaves.items() if path[0] not in with_arrays}
     return columns, {path: leaf for path, leaf in leaves.items() if len(path) > 1 or path[0] in with_arrays}
 
 
 def _check_names(schema: Schema, returned: Mapping[str, Any]) -> None:
     columns, stored = _sort(returned, batch_axes=0)
-    dotted = set(map(_dotted, _paths(returned)))
+    names = set(map(paths.dotted, _paths(returned)))
     require(
-        len(dotted) == len(jax.tree.leaves(returned)),
+        len(names) == len(jax.tree.leaves(returned)),
         f"Two results of {schema.name} have the same dotted name, as 'a.b' and 'b' under 'a' do. Rename one.",
     )
     for name in {*columns, *map(str, returned)}:
@@ -47,11 +41,13 @@ def _check_names(schema: Schema, returned: Mapping[str, Any]) -> None:
             not (name in columns and (name in schema.fields or name in RESERVED)) and not name.startswith("_"),
             f"{schema.name} returns '{name}', a name that the table already uses. Rename that result.",
         )
-    curves = {path[1:]: leaf.shape for path, leaf in stored.items() if path[0] == "curves" and leaf.ndim == 1}
-    require(
-        ("step",) not in curves or len(set(curves.values())) == 1,
-        f"{schema.name} returns curves with a `step`, so each needs one value for each step.",
-    )
+    curves = {path: leaf.shape for path, leaf in stored.items() if path[0] == "curves" and leaf.ndim == 1}
+    for path, shape in curves.items():
+        require(
+            curves.get((*path[:-1], "step"), shape) == shape,
+            f"{schema.name} returns {paths.dotted(path)} beside a `step`, so it needs one value for each step. "
+            "A curve with other steps goes into a dict of its own, with its `step`.",
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,13 +65,15 @@ class Layout:
     @classmethod
     def of(cls, schema: Schema, settings: Settings, returned: Mapping[str, Any], health: Health) -> "Layout":
         _check_names(schema, returned)
+        is_taken = settings.patience and STOPPED in (*returned, *schema.fields)
+        require(not is_taken, f"With `patience`, the table has a column '{STOPPED}'. Give yours another name.")
         has_own_curves = bool(health.padding.metrics) and "curves" in returned
         require(not has_own_curves, "`evaluate` cannot return 'curves': the metrics of `step` go there.")
         metrics, required, watched = list(_sort(returned, batch_axes=0)[0]), [], []
         for place, (path, leaf) in enumerate(_paths(returned).items()):
             padded = health.padding.results[place] or health.ratios.results[place]
             bounded = health.bounds.results[place]
-            name = _dotted(path)
+            name = paths.dotted(path)
             listed = settings.is_optional(name) or settings.is_optional(name.removeprefix("curves."))
             if jax.dtypes.issubdtype(leaf.dtype, np.inexact) and not listed:
                 if name in metrics and not (bounded and len(path) > 1):  # Such a tree may be a state.
@@ -90,8 +88,10 @@ class Layout:
         """From the stacked outputs of `finish` at step `last` of `steps`: columns, which runs diverged, and arrays."""
         returned, own, curves = finished
         metrics, arrays = _sort(returned, batch_axes=1)
+        if STOPPED in own:
+            metrics[STOPPED] = np.where(own[STOPPED] > 0, own[STOPPED], last)
         if curves:
-            arrays |= _paths({"curves": curve_points.finished(curves, runs, steps, last)})
+            arrays |= _paths({"curves": curve_points.finished(curves, runs, steps, last, own.get(STOPPED))})
         for name, column in metrics.items():
             if jax.dtypes.issubdtype(column.dtype, np.floating):
                 metrics[name] = column.astype(np.float64)
@@ -100,7 +100,7 @@ class Layout:
             diverged |= ~np.isfinite(metrics[name])
         for watched in self.watched:
             diverged |= watched.diverged(arrays[watched.path])
-        marks = {name: np.where(step > 0, step.clip(max=last), np.nan) for name, step in own.items()}
+        marks = {name: np.where(step > 0, step.clip(max=last), np.nan) for name, step in own.items() if name != STOPPED}
         if last < steps:
             marks["pruned_step"] = np.where(diverged, np.nan, last)
         return metrics | marks, diverged, arrays

@@ -1,4 +1,4 @@
-"""Pointing out a seed or a swept field that makes no difference to a sweep."""
+"""Pointing out a seed, a swept field or a setting that makes no difference to a sweep."""
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,11 +8,16 @@ import numpy as np
 from jaxsweep.compile.program import Member, Program
 from jaxsweep.describe.grid import Runs
 from jaxsweep.describe.groups import Group
+from jaxsweep.describe.settings import unheeded
 
 
 def idle_axes(runs: Runs, traced: Sequence[tuple[Group, Member]]) -> Iterator[str]:
     """A message for each."""
     task = runs.schema.name
+    if runs.schema.shown != list(runs.schema.fields):  # An axis may then act through a hidden field.
+        return
+    if traced:
+        yield from unheeded(runs.schema.build(traced[0][0].example))
     reads = {program: program.recording.reads() for program in {run.program for _, run in traced}}
     if traced and len(np.unique(runs.seeds)) > 1 and not any("seed" in reads[run.program] for _, run in traced):
         yield f"{task} never uses its key, so all its seeds give the same result."

@@ -99,7 +99,7 @@ class Program:
 
     @functools.cached_property
     def can_raise(self) -> bool:
-        return any(jaxprs.calls_out(eqn) for each in self.recording.programs for eqn, _ in jaxprs.equations(each.jaxpr))
+        return any(map(jaxprs.calls_out, self.recording.equations()))
 
     @property
     def safe_lanes(self) -> int:

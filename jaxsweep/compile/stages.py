@@ -1,14 +1,14 @@
 """One run as three pure stages of flat arrays: start, advance and finish. They replay its recording."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsweep.compile import curves, flow, jaxprs
+from jaxsweep.compile import curves, flow, jaxprs, lanes
 from jaxsweep.compile.health import Health
 from jaxsweep.compile.recording import Recording
 from jaxsweep.compile.states import is_key, typed, untyped
@@ -20,6 +20,7 @@ from jaxsweep.describe.task import streams
 # and itself only at the end.
 SMALL_STATE = 4096
 AT_THE_END = 2**31 - 1  # A step that stands for a run's last one.
+STOPPED = "stopped_step"
 Leaves = list[jax.Array]
 
 
@@ -34,6 +35,10 @@ class Carry(NamedTuple):
     curves: dict[str, curves.Curve]
     diverged_step: jax.Array
     best: Best | None
+    stopped_step: jax.Array | None  # Zero while the run has patience left.
+
+
+Turn = Callable[[jax.Array, Carry], Carry]
 
 
 class Whole:
@@ -68,8 +73,10 @@ class Stepped:
         state, handed = list(map(untyped, outputs[: recording.state_size])), outputs[recording.state_size :]
         sparse = zip(recording.metrics, self._health.padding.metrics, strict=True)
         empty = {name: curves.empty(padded or settings.is_optional(name)) for name, padded in sparse}
+        empty |= {name: curves.empty(sparse=True) for name in recording.validated}
+        stopped_step = jnp.int32(0) if settings.patience else None
         best = Best(jnp.full((), jnp.inf, float), jnp.int32(0), state) if settings.keep_best else None
-        carry, self._carry = jax.tree.flatten(Carry(state, empty, jnp.int32(0), best))
+        carry, self._carry = jax.tree.flatten(Carry(state, empty, jnp.int32(0), best, stopped_step))
         return [self._health.allowances(state), *(untyped(handed[place]) for place in self._own)], carry
 
     def _read(self, inputs: Inputs, shared: Any, own: Leaves) -> list[Any]:
@@ -88,40 +95,87 @@ class Stepped:
     def advance(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves, span: jax.Array) -> Leaves:
         """Takes steps `span[0]` to `span[1]`, with `span[2]` as the curves' stride. One program serves any length."""
         recording, settings, health = self._recording, self._settings, self._health
-        handed, key, allowances = self._read(inputs, shared, own), streams(inputs.seed)[2], own[0]
+        handed, keys, allowances = self._read(inputs, shared, own), streams(inputs.seed), own[0]
         watched = [place for place, name in enumerate(recording.metrics) if not settings.is_optional(name)]
         numbers = sum(math.prod(leaf.shape) for leaf in self._state if not is_key(leaf))
 
         def step(index: jax.Array, carry: Carry) -> Carry:
-            outputs = self._step(handed, jax.random.fold_in(key, index), self._typed(carry.state))
+            outputs = self._step(handed, jax.random.fold_in(keys[2], index), self._typed(carry.state))
             state, values = list(map(untyped, outputs[: recording.state_size])), outputs[recording.state_size :]
-            metrics, taken = dict(zip(recording.metrics, values, strict=True)), index + 1
             healthy = health.of_state(state, allowances) if numbers <= SMALL_STATE or not watched else jnp.bool(True)
             for place in watched:
                 healthy &= health.of_metric(place, values[place], allowances)
-            diverged_step = jnp.where((carry.diverged_step == 0) & ~healthy, taken, carry.diverged_step)
-            added = {name: curves.added(curve, index, span[2], metrics[name]) for name, curve in carry.curves.items()}
-            best = carry.best
-            if best is not None and settings.keep_best:
-                score = -metrics[settings.keep_best] if settings.maximize else metrics[settings.keep_best]
-                better = (score < best.score) & (diverged_step == 0)
-                best = jax.tree.map(lambda new, old: jnp.where(better, new, old), Best(score, taken, state), best)
-            return Carry(state, added, diverged_step, best)
+            metrics = dict(zip(recording.metrics, values, strict=True))
+            return self._noted(carry._replace(state=state), index, span[2], metrics, healthy)
 
-        return jax.tree.leaves(jax.lax.fori_loop(span[0], span[1], step, jax.tree.unflatten(self._carry, carry)))
+        def validate(index: jax.Array, carry: Carry) -> Carry:
+            assert recording.validate
+            values = recording.validate(handed, jax.random.fold_in(keys[3], index), self._typed(carry.state))
+            metrics = dict(zip(recording.validated, values, strict=True))
+            finite = [jnp.isfinite(value) for name, value in metrics.items() if not settings.is_optional(name)]
+            return self._noted(carry, index, span[2], metrics, jnp.array(finite, bool).all())
+
+        first = jax.tree.unflatten(self._carry, carry)
+        if not settings.validate_every:
+            return jax.tree.leaves(jax.lax.fori_loop(span[0], span[1], self._unless_stopped(step), first))
+        return jax.tree.leaves(self._in_stretches(span, step, validate, first))
+
+    def _in_stretches(self, span: jax.Array, step: Turn, validate: Turn, carry: Carry) -> Carry:
+        """A stretch is the steps between two validations. All lanes are at the same step, so they validate together."""
+        every = self._settings.validate_every
+        stops_in_validate = self._settings.keep_best in self._recording.validated
+        if not stops_in_validate:
+            step, validate = self._unless_stopped(step), self._unless_stopped(validate)
+
+        def stretch(number: jax.Array, carry: Carry) -> Carry:
+            start = number * every
+            end = start + jnp.minimum(every, span[1] - start)
+            carry = jax.lax.fori_loop(jnp.maximum(start, span[0]), end, step, carry)
+            return jax.lax.cond(end - start == every, validate, lambda _, carry: carry, end - 1, carry)
+
+        turn = self._unless_stopped(stretch) if stops_in_validate else stretch
+        return jax.lax.fori_loop(span[0] // every, (span[1] - 1) // every + 1, turn, carry)
+
+    def _noted(
+        self, carry: Carry, index: jax.Array, stride: jax.Array, metrics: dict[str, jax.Array], healthy: jax.Array
+    ) -> Carry:
+        """The carry once it has taken note of the metrics of step `index`."""
+        settings, taken = self._settings, index + 1
+        diverged_step = jnp.where((carry.diverged_step == 0) & ~healthy, taken, carry.diverged_step)
+        added = {name: curves.added(carry.curves[name], index, stride, value) for name, value in metrics.items()}
+        carry = carry._replace(curves=carry.curves | added, diverged_step=diverged_step)
+        if carry.best is None or settings.keep_best not in metrics:
+            return carry
+        score = -metrics[settings.keep_best] if settings.maximize else metrics[settings.keep_best]
+        better = (score < carry.best.score) & (diverged_step == 0)
+        best = _where(better, Best(score, taken, carry.state), carry.best)
+        if not settings.patience:
+            return carry._replace(best=best)
+        every = settings.validate_every if settings.keep_best in self._recording.validated else 1
+        is_stale = (best.step > 0) & ((taken - best.step) // every >= settings.patience)
+        return carry._replace(best=best, stopped_step=jnp.where(is_stale | (diverged_step > 0), taken, 0))
+
+    def _unless_stopped(self, turn: Turn) -> Turn:
+        """A stopped run's turn is computed and thrown away, which keeps a batch fast, unless it might raise or hang."""
+        if not self._settings.patience:
+            return turn
+        if any(map(lanes.must_be_reached, self._recording.equations())):
+            return lambda index, carry: jax.lax.cond(carry.stopped_step, lambda _, carry: carry, turn, index, carry)
+        return lambda index, carry: _where(carry.stopped_step, carry, turn(index, carry))
+
+    def stopped_steps(self, carry: Leaves) -> jax.Array:
+        return jax.tree.unflatten(self._carry, carry).stopped_step
 
     def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict, dict]:
         """The task's results, the engine's own columns, and the curves."""
         last: Carry = jax.tree.unflatten(self._carry, carry)
         unseen = (last.diverged_step == 0) & ~self._health.of_state(last.state, own[0])
         state, columns = last.state, {"diverged_step": jnp.where(unseen, AT_THE_END, last.diverged_step)}
+        if last.stopped_step is not None:
+            columns[STOPPED] = last.stopped_step
         if last.best is not None:
-            columns["best_step"] = (
-                last.best.step
-            )  # Zero if the metric never had a value, and then the last state counts.
-            state = [
-                jnp.where(last.best.step > 0, best, final) for best, final in zip(last.best.state, state, strict=True)
-            ]
+            # The step is zero if the metric never had a value, and then the last state counts.
+            columns["best_step"], state = last.best.step, _where(last.best.step > 0, last.best.state, state)
         leaves = self._evaluate(self._read(inputs, shared, own), streams(inputs.seed)[3], self._typed(state))
         results = jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves))
         return results, columns, last.curves
@@ -131,3 +185,7 @@ class Stepped:
         last: Carry = jax.tree.unflatten(self._carry, carry)
         thinned = {name: curves.thinned(curve, step, old, new) for name, curve in last.curves.items()}
         return jax.tree.leaves(last._replace(curves=thinned))
+
+
+def _where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda first, second: jnp.where(condition, first, second), chosen, otherwise)

@@ -46,7 +46,12 @@ _TRUTHS = ("true", "false", "yes", "no", "on", "off")
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """A hyperparameter, named by its dotted path."""
+    """A hyperparameter, named by its dotted path.
+
+    Attributes:
+        hidden: It is no column of the table.
+        identifies: It is part of a run's identity. One that is not can act only through the run's program.
+    """
 
     name: str
     default: Any
@@ -56,6 +61,8 @@ class Field:
     marker: str | None = None
     nullable: bool = False
     dtype: Any = None
+    hidden: bool = False
+    identifies: bool = True
 
     @classmethod
     def annotated(cls, name: str, hint: Any, default: Any) -> "Field":

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxsweep.describe import rows as table_rows
 from jaxsweep.describe.axes import Block, Grid, Seeds, Tied, Uniform
 from jaxsweep.describe.fields import Field
 from jaxsweep.describe.schema import Schema
 from jaxsweep.errors import ConfigError, is_whole, require, require_count
 from jaxsweep.values import blocks as block_names
-from jaxsweep.values import labels, rounding
+from jaxsweep.values import configs, labels, rounding
+from jaxsweep.values.libraries import is_data_frame
 
 MAX_RUNS = 5_000_000
 Codes = dict[str, np.ndarray]
@@ -64,11 +66,16 @@ class Runs:
     def labels(self, name: str) -> list[Any]:
         return labels.of_levels(self.levels[name])
 
+    def behind_labels(self) -> dict[str, dict[str, Any]]:
+        """For each field whose labels are text, the value that each stands for."""
+        texts = [name for name, levels in self.levels.items() if set(map(type, levels)) - {int, float}]
+        return {name: dict(zip(self.labels(name), self.levels[name], strict=True)) for name in texts}
+
     def columns(self) -> dict[str, Any]:
         """The fields, the seed and, if any block is named, the blocks, as columns of a table."""
         columns = {}
-        for name, code in self.codes.items():
-            names = self.labels(name)
+        for name in self.schema.shown:
+            names, code = self.labels(name), self.codes[name]
             numeric = all(issubclass(kind, int | float) for kind in set(map(type, names)))
             columns[name] = np.array(names, dtype=None if numeric else object)[code]
         columns["seed"] = self.seeds.astype(np.int64)
@@ -86,16 +93,31 @@ def distinct(columns: Sequence[np.ndarray], length: int) -> tuple[np.ndarray, np
     return first[order], np.argsort(order)[combination]
 
 
-def as_blocks(grid: Grid | None) -> list[Block]:
+def as_blocks(grid: Grid | None, schema: Schema) -> list[Block]:
+    """With flat grids."""
+    if is_data_frame(grid):
+        grid = table_rows.of_frame(grid, schema)
     parts = [grid or {}] if grid is None or isinstance(grid, Mapping | Block) else grid
     valid = isinstance(parts, Sequence) and parts and all(isinstance(p, Mapping | Block) for p in parts)
     require(valid, "A grid is a dict from field names to values, or a non-empty list of such dicts.")
-    return [part if isinstance(part, Block) else Block(part) for part in parts]
+    blocks = [part if isinstance(part, Block) else Block(table_rows.of_mapping(part, schema)) for part in parts]
+    return [dataclasses.replace(block, grid=flatten(block.grid, schema)) for block in blocks]
+
+
+def _own_parts(schema: Schema) -> dict[str, Tied]:
+    """Where a block does not name a part of a config, each run has that of its own config."""
+
+    def tie(name: str, holder: str) -> Tied:
+        prefix = f"{holder}."
+        return Tied((holder,), lambda values: [configs.part(values[holder], name.removeprefix(prefix), prefix)])
+
+    return {name: tie(name, holder) for name, holder in schema.parts.items()}
 
 
 def flatten(grid: Mapping[str, Any], schema: Schema, prefix: str = "") -> dict[str, Any]:
     """`{"train": {"lr": ...}}` as `{"train.lr": ...}`, with every name checked."""
     flat: dict[str, Any] = {}
+    schema.note_configs({f"{prefix}{key}": value for key, value in grid.items()})
     for key, value in grid.items():
         name = f"{prefix}{key}"
         if isinstance(value, Mapping) and value and name not in schema.fields:
@@ -249,16 +271,18 @@ def expand(
     """
     if isinstance(grid, Runs):
         return grid
+    given = as_blocks(grid, schema)
     levels = {name: _Levels(field) for name, field in schema.fields.items()}
     for name, values in (among or {}).items():
         levels[name].number(list(values))
     default_seeds = seed_list(seeds)
     blocks, products = [], []
-    for block in as_blocks(grid):
+    for block in given:
         require(isinstance(block.name, str), f"A block's name must be text, not {block.name!r}.")
         require_count(block.sample_seed or 0, "sample_seed", least=0)
         own_samples = samples if block.samples is None else block.samples
-        blocks.append(dataclasses.replace(block, grid=flatten(block.grid, schema), samples=own_samples))
+        parts_left = {name: tie for name, tie in _own_parts(schema).items() if name not in block.grid}
+        blocks.append(dataclasses.replace(block, grid={**block.grid, **parts_left}, samples=own_samples))
         own_seeds = default_seeds if block.seeds is None else seed_list(block.seeds)
         products.append([*_factors(blocks[-1], levels), {"seed": own_seeds}])
     _within_limit(sum(map(_size, products)))

@@ -7,13 +7,15 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from jaxsweep import unstable
 from jaxsweep.describe.fields import REQUIRED, Field
-from jaxsweep.describe.task import Call, Task
+from jaxsweep.describe.task import STATIC, Call, Task
 from jaxsweep.errors import require, unknown
-from jaxsweep.values import fingerprints
+from jaxsweep.values import configs, fingerprints, labels
+from jaxsweep.values.libraries import is_dict_config
 
 RESERVED = ("seed", "status", "block", "exception", "run", "sweep", "diverged_step", "best_step", "pruned_step")
 
@@ -50,14 +52,30 @@ def _has_check(construct: Any) -> bool:
     return callable(check) and check is not Task.check
 
 
+class Listed(NamedTuple):
+    """A run whose fields no signature shows. `run` takes their values, and calls `origin`, which also reads `bound`."""
+
+    origin: Callable[..., Any]
+    bound: Any
+    fields: Sequence[Field]
+    run: Callable[[Mapping[str, Any]], Any]
+
+
 class Schema:
-    """A function `f(key, ...)`, a `Task` class or a `Task` instance, seen as a flat list of fields."""
+    """A function `f(key, ...)`, a `Task` class or a `Task` instance, seen as a flat list of fields.
+
+    Attributes:
+        parts: For each field that is a part of a config, the field that holds that config.
+    """
 
     def __init__(self, task: Any) -> None:
         origin = type(task) if isinstance(task, Task) else task
         self.is_function = not (isinstance(origin, type) and issubclass(origin, Task))
         self.takes_data = True
-        if self.is_function:
+        if isinstance(task, Listed):
+            origin, call = task.origin, functools.partial(Call, lambda key, **values: task.run(values))
+            self._root = _Node(lambda **values: call(values, False), {field.name: field for field in task.fields})
+        elif self.is_function:
             require(callable(task), f"A sweep needs a function or a jaxsweep.Task, not {task!r}.")
             origin = _layers(task)[-1]
             self._root = self._function(task, getattr(inspect.unwrap(origin), "__globals__", {}))
@@ -73,9 +91,12 @@ class Schema:
         self._task, self._origin = task, origin
         self.has_checks = any(map(_has_check, self._root.constructors()))
         self.fields = {field.name: field for field in self._root.fields()}
-        for name in self.fields:
+        self.parts: dict[str, str] = {}
+        self._configs = {name: field.default for name, field in self.fields.items()}
+        self._data_fields: list[str] = []
+        for name, field in self.fields.items():
             require(
-                name not in RESERVED and not name.startswith("_"),
+                field.hidden or (name not in RESERVED and not name.startswith("_")),
                 f"A field cannot be called '{name}': the table uses that name. Rename it.",
             )
 
@@ -98,25 +119,69 @@ class Schema:
         }
         return _Node(lambda **arguments: call(arguments), children)
 
+    @property
+    def shown(self) -> list[str]:
+        """The fields that are columns of the table."""
+        return [name for name, field in self.fields.items() if not field.hidden]
+
     def field(self, name: str) -> Field:
+        """A part of a config becomes a field when it is first asked for."""
         require(name != "seed", "Seeds are not a field: use `seeds`, with a count or a list.")
         if name not in self.fields:
-            raise unknown("field", name, self.fields)
+            if (holder := self.holder(name)) is None:
+                raise unknown("field", name, self.fields)
+            default = configs.part(self._configs[holder], name.removeprefix(f"{holder}."), f"{holder}.")
+            self.fields[name], self.parts[name] = Field.annotated(name, Any, default), holder
         return self.fields[name]
 
+    def holder(self, name: str) -> str | None:
+        """The field whose config a dotted name leads into."""
+        holders = (field for field, config in self._configs.items() if isinstance(config, Mapping))
+        return next((field for field in holders if name.startswith(f"{field}.")), None)
+
+    def note_configs(self, grid: Mapping[str, Any]) -> None:
+        """A config that a grid gives says which parts there are, in place of the field's default."""
+        for name in grid.keys() & self._configs.keys():
+            first = grid[name][0] if isinstance(grid[name], list | tuple) and grid[name] else grid[name]
+            if isinstance(first, Mapping):
+                self._configs[name] = first
+
+    def choose_data_by(self, names: Sequence[str]) -> None:
+        """Adds fields that pick a run's data. The shared data is then a dict, by the `data_key` of their values."""
+        self._data_fields = list(names)
+        self.fields |= {name: Field(name, None, "any", marker=STATIC, nullable=True) for name in names}
+
+    def data_for(self, values: Mapping[str, Any], shared: Any) -> Any:
+        return shared[data_key([values[name] for name in self._data_fields])] if self._data_fields else shared
+
+    def _with_parts(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        whole = dict(values)
+        for holder in set(self.parts.values()):
+            names = sorted(name for name, each in self.parts.items() if each == holder)
+            changes = {name.removeprefix(f"{holder}."): values[name] for name in names}
+            whole[holder] = configs.replaced(values[holder], changes)
+            traced = [str(value) for value in changes.values() if unstable.is_tracer(value)]
+            if traced and is_dict_config(whole[holder]):
+                texts = [part for _, part in configs.parts(configs.plain(whole[holder])) if isinstance(part, str)]
+                if any(value in text for value in traced for text in texts):
+                    raise TypeError(f"A text in {holder} needs the Python value of a field.")
+        return whole
+
     def build(self, values: Mapping[str, Any]) -> Task:
-        return self._root.build(values, check=False)
+        return self._root.build(self._with_parts(values), check=False)
 
     def refusal(self, values: Mapping[str, Any]) -> str:
         """Why the `check` of the task, or of one of its parts, refuses a configuration. Empty if none does."""
         try:
-            self._root.build(values, check=True)
+            self._root.build(self._with_parts(values), check=True)
         except ValueError as error:
             return str(error) or "`check` refuses these values."
         return ""
 
     def code(self) -> str:
         """A digest of the task's code, and of all that is bound to it apart from its fields' values."""
+        if isinstance(self._task, Listed):
+            return fingerprints.of_task(self._origin, [*self.fields, self._task.bound])
         if not self.is_function:
             return fingerprints.of_task(self._origin, [*self.fields, *self._root.constructors()])
         bound = [
@@ -126,6 +191,10 @@ class Schema:
         data = inspect.signature(self._task).parameters["data"].default if self.takes_data else None
         nested = list(self._root.constructors())[1:]
         return fingerprints.of_task(self._origin, [*self.fields, *filter(any, bound), data, *nested])
+
+
+def data_key(values: Sequence[Any]) -> str:
+    return ", ".join(labels.text(labels.label(labels.tuples(value))) for value in values)
 
 
 def _layers(function: Any) -> list[Any]:

@@ -34,10 +34,12 @@ class Task:
     The attributes below may be fields or properties too.
 
     Attributes:
-        keep_best: A metric of `step`. `evaluate` then gets the state returned with its lowest value.
+        keep_best: A metric of `step` or `validate`. `evaluate` then gets the state returned with its lowest value.
         maximize: Keep the state with the highest value instead. `best` and searches then maximise that metric.
         float64: Compute in double precision.
         optional: Metrics and arrays that may be NaN or infinite without marking the run as diverged.
+        validate_every: `validate` is called after every so many steps.
+        patience: A run stops once the `keep_best` metric has been computed so many times without improving.
     """
 
     keep_best: ClassVar[str | None] = None
@@ -61,11 +63,15 @@ class Task:
         return shared
 
     def init(self, key: jax.Array, data: Any) -> Any:
-        """The first state: any pytree of arrays."""
+        """The first state: any pytree, which may hold Equinox and NNX objects."""
         return None
 
     def step(self, key: jax.Array, state: Any, data: Any) -> tuple[Any, Mapping[str, Any]]:
         """The next state, and scalar metrics to record as curves."""
+        raise NotImplementedError
+
+    def validate(self, key: jax.Array, state: Any, data: Any) -> Mapping[str, Any]:
+        """Scalar metrics that are too costly for every step. What it does to the state is thrown away."""
         raise NotImplementedError
 
     def evaluate(self, key: jax.Array, state: Any, data: Any) -> Mapping[str, Any]:
@@ -141,5 +147,8 @@ def fold_in(key: jax.Array, *values: Any) -> jax.Array:
 
 
 def streams(seed: int | jax.Array) -> jax.Array:
-    """The keys of `data`, `init`, `step` and `evaluate`. Step `i` gets its key with `i` folded in."""
+    """The keys of `data`, `init`, `step` and `evaluate`.
+
+    Step `i`, counted from zero, gets its key with `i` folded in. `validate` after it gets the last key in that way.
+    """
     return jax.random.split(jax.random.key(seed), 4)

@@ -1,11 +1,12 @@
-"""A progress bar on a terminal, an occasional line in a log, and a line for each failure."""
+"""A progress bar on a terminal or in a notebook, an occasional line in a log, and a line for each failure."""
 
 import dataclasses
 import datetime
 import functools
+import html
 import sys
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxsweep.schedule import events
 
@@ -49,6 +50,14 @@ class Forecast:
         return (computing + compiling) / self.queued.hosts
 
     @property
+    def done(self) -> int:
+        return min(self.queued.runs, int(self.runs + 1e-6))
+
+    @property
+    def counted(self) -> str:
+        return f"{self.done:,}/{self.queued.runs:,} runs"
+
+    @property
     def is_steady(self) -> bool:
         """A first short segment is mostly overhead, and would promise hours."""
         return self.timed_work > 0 and (self.timed_seconds > 1 or self.runs >= 1)
@@ -59,18 +68,39 @@ class Progress:
         self._name = name
         self._forecast: Forecast | None = None
         self._bar: rich.progress.Progress | None = None
-        self._show_at = 0.0
+        self._cell: Any = None  # What a notebook shows, which is updated in place.
+        self._show_at, self._began, self._has_shown = 0.0, time.perf_counter(), False
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.Queued):
             self._forecast, self._show_at = Forecast(event), self._show_at or time.perf_counter() + _QUIET_SECONDS
-        elif isinstance(event, events.Ended) and self._bar is not None:
-            self._bar.stop()
-            self._bar = None
+        elif isinstance(event, events.Ended):
+            self._end()
         elif self._forecast is not None:
             self._forecast.add(event)
             if isinstance(event, events.Advanced) and self._forecast.is_steady and time.perf_counter() > self._show_at:
                 self._show(self._forecast)
+
+    def _end(self) -> None:
+        """A terminal's bar goes away. A notebook's stays, and must say how the round ended."""
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+        elif self._has_shown and self._forecast is not None:
+            taken = datetime.timedelta(seconds=round(time.perf_counter() - self._began))
+            text = f"{self._name}: {self._forecast.counted} after {taken}"
+            self._in_cell(self._forecast, text) if self._cell else self._console.print(text)
+        self._has_shown = False
+
+    def _in_cell(self, forecast: Forecast, text: str) -> None:
+        from IPython.display import display
+
+        share = 1 if forecast.done == forecast.queued.runs else forecast.work / forecast.queued.work
+        shown = {"text/plain": text, "text/html": f'<progress value="{share:.3f}"></progress> {html.escape(text)}'}
+        if self._cell is None:
+            self._cell = display(shown, raw=True, display_id=True)
+        else:
+            self._cell.update(shown, raw=True)
 
     @functools.cached_property
     def _console(self) -> "rich.console.Console":
@@ -81,14 +111,17 @@ class Progress:
     def _show(self, forecast: Forecast) -> None:
         import rich.progress
 
-        done, total = min(forecast.queued.runs, int(forecast.runs + 1e-6)), forecast.queued.runs
-        if done == total and self._bar is None:
-            return
         left = datetime.timedelta(seconds=round(forecast.seconds_left))
-        text = f"{self._name}: {done:,}/{total:,} runs, about {left} left"
+        text = f"{self._name}: {forecast.counted}, about {left} left"
+        if _in_notebook():
+            self._in_cell(forecast, text)
+            self._has_shown, self._show_at = True, time.perf_counter() + _REFRESH_SECONDS
+            return
+        if forecast.done == forecast.queued.runs and self._bar is None:
+            return
         if not self._console.is_terminal:
             self._console.print(text)
-            self._show_at = time.perf_counter() + _LINE_SECONDS
+            self._has_shown, self._show_at = True, time.perf_counter() + _LINE_SECONDS
             return
         if self._bar is None:
             columns = rich.progress.BarColumn(), rich.progress.TextColumn("{task.description}", markup=False)
@@ -97,6 +130,10 @@ class Progress:
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=forecast.work, description=text, refresh=True)
         self._show_at = time.perf_counter() + _REFRESH_SECONDS
+
+
+def _in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 class Failures:

@@ -50,11 +50,10 @@ class Saving:
             case events.Compiled(first=True):  # The next results are a compilation away.
                 self._flush()
             case events.Ended():
-                self._flush()
-                self._wait()
+                self._settle()
 
     def restore(self, trajectory: str, *state: Any) -> tuple[list[np.ndarray], np.ndarray] | None:
-        self(events.Ended())  # The states may be those of runs that have only just ended.
+        self._settle()  # The states may be those of runs that have only just ended.
         return self.states(trajectory).read(*state)
 
     def recall(self, folder: str, key: str) -> int | None:
@@ -69,6 +68,10 @@ class Saving:
             self._flush()
         if too_much:
             self._wait()
+
+    def _settle(self) -> None:
+        self._flush()
+        self._wait()
 
     def _flush(self) -> None:
         if self._gathered:

@@ -24,18 +24,25 @@ def on_common_steps(curves: Any) -> Any:
 
 
 def series(curves: Any) -> dict[str, np.ndarray]:
-    """Each curve by its dotted name, padded to the longest, and their `step`."""
-    named = dict(_lines(curves, "" if isinstance(curves, dict) else "curve"))
-    if not named:
+    """Each curve by its dotted name, on one `step`, with NaN where it has no value."""
+    lines = list(_lines(curves, "" if isinstance(curves, dict) else "curve", None))
+    if not lines:
         return {}
-    length = max(map(len, named.values()))
-    padded = {name: np.append(curve, np.full(length - len(curve), np.nan)) for name, curve in named.items()}
-    return padded | {"step": named.get("step", np.arange(1, length + 1))}
+    first = lines[0][1]
+    if all(np.array_equal(own, first) for _, own, _ in lines):
+        return {name: curve.astype(np.result_type(curve, float)) for name, _, curve in lines} | {"step": first}
+    steps = np.unique(np.concatenate([own for _, own, _ in lines]))
+    spread = {name: np.full(len(steps), np.nan) for name, _, _ in lines}
+    for name, own, curve in lines:
+        spread[name][np.searchsorted(steps, own)] = curve
+    return spread | {"step": steps}
 
 
-def _lines(tree: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
+def _lines(tree: Any, name: str, steps: Any) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """A curve has the nearest `step` beside or above it, if that has its length. Otherwise it counts from one."""
     if isinstance(tree, dict):
         for key, child in tree.items():
-            yield from _lines(child, f"{name}.{key}" if name else str(key))
+            if key != "step":
+                yield from _lines(child, f"{name}.{key}" if name else str(key), tree.get("step", steps))
     elif isinstance(tree, np.ndarray) and tree.ndim == 1:
-        yield name, tree
+        yield name, steps if np.shape(steps) == tree.shape else np.arange(1, len(tree) + 1), tree

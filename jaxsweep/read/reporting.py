@@ -1,5 +1,6 @@
 """From results to an output folder."""
 
+import html
 import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,16 @@ from jaxsweep.report.tables import cell
 
 Results = Any  # `jaxsweep.Results`, whose `report` calls this module.
 _CURVES_DRAWN = 1000
+
+
+class Page(type(Path())):  # type: ignore[misc]
+    """The path of a report, which a notebook shows as the report itself."""
+
+    def _repr_html_(self) -> str | None:
+        if self.suffix != ".html":  # It is a path that was made from one.
+            return None
+        content = html.escape(self.read_text("utf-8"))
+        return f'<iframe srcdoc="{content}" title="Report" style="width: 100%; height: 800px; border: 0"></iframe>'
 
 
 class Author(Protocol):

@@ -15,8 +15,8 @@ from jaxsweep.errors import SweepError, require, require_flag, unknown
 from jaxsweep.read import curves, reporting, selection
 from jaxsweep.report import statistics
 from jaxsweep.store import arrays, snapshot, sweeps, versions
-from jaxsweep.store.runs import Folders
-from jaxsweep.values import blocks
+from jaxsweep.store.runs import Folders, stack
+from jaxsweep.values import blocks, labels
 
 _LEADING, _TRAILING = ("seed", "block", "status"), ("best_step", "diverged_step", "pruned_step", "exception")
 
@@ -38,6 +38,7 @@ class Results:
     _in_store: bool = True
     _temporary_store: Any = None
     _selected_from: "Results | None" = None
+    _values: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def _rows(self) -> pd.DataFrame:
@@ -157,8 +158,25 @@ class Results:
 
     def arrays(self, row: int = 0) -> dict[str, Any]:
         """The arrays and pytrees that a run returned, as dicts and lists. `row` is its index in the table."""
+        return self._arrays(self._row(row), None)[0]
+
+    def _row(self, row: int) -> pd.DataFrame:
         require(-len(self) <= row < len(self), f"There is no row {row}: these results have {len(self)} run(s).")
-        return self._arrays(self._rows.iloc[[row]], None)[0]
+        return self._rows.iloc[[row]]
+
+    def restore(self, like: Any, row: int = 0, name: str = "params") -> Any:
+        """What a run returned as `params`, in the form of `like`: a model of yours, or any other pytree.
+
+        Arrays are matched by their paths, and checked for shape. `like` gives all else, and stays as it is.
+        """
+        from jaxsweep.read.restoring import restored
+
+        run = self._row(row)
+        stored = {path: array[0] for path, array in stack(run, name).items()} if run["_arrays"].item() else {}
+        if not stored and name in self.metrics and run[name].notna().item():
+            stored = {(name,): run[name].to_numpy(np.asarray(like).dtype)[0]}
+        require(stored, f"Run {row} has no '{name}'. Return it from the run; an output folder leaves it in the store.")
+        return restored(like, stored, name)
 
     def each(self, name: str) -> list[Any]:
         """One returned array or pytree for each row of the table, or None where the run has none."""
@@ -219,9 +237,12 @@ class Results:
         """Configurations from best to worst, by the mean over seeds made worse by one standard error.
 
         Lower is better, unless you or the task say to `maximize`. A configuration with a seed that is not `ok` is
-        not `eligible`, and comes last.
+        not `eligible`, and comes last. Any of its rows can be the grid of another sweep.
         """
-        return self._ranked(metric, maximize).reset_index(drop=True)
+        ranked = self._ranked(metric, maximize).reset_index(drop=True)
+        fixed = self._table[[name for name in self.fields if name not in self.axes]].head(1).to_dict("records")
+        ranked.attrs[labels.Origin.KEY] = labels.Origin(fixed[0] if fixed else {}, self._values)
+        return ranked
 
     def best(self, metric: str, maximize: bool | None = None) -> "Results":
         """The runs of the first configuration in `ranking`. `best(...).arrays()` has its parameters."""
@@ -231,9 +252,12 @@ class Results:
         return self._take(statistics.group_numbers(self._table, self.axes) == ranked.index[0])
 
     def report(self, out: str | Path, study: reporting.Author | None = None) -> Path:
-        """Writes the page, figures and tables to the folder `out`, and returns the page's path."""
+        """Writes the page, figures and tables to the folder `out`, and returns the page's path.
+
+        A notebook shows that path as the page.
+        """
         self._write_report(Path(out).expanduser(), study)
-        return Path(out).expanduser() / "report.html"
+        return reporting.Page(Path(out).expanduser() / "report.html")
 
     def _write_report(self, out: Path, study: reporting.Author | None) -> dict[str, Any]:
         """Returns the report's summary. It is made from a table that its owner has not changed."""

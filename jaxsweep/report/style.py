@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import math
 import textwrap
 import warnings
@@ -161,6 +162,7 @@ def outline(axes: Axes, inside: np.ndarray) -> None:
 
 def render(figure: Figure) -> dict[str, bytes]:
     """The figure as PNG and PDF. The same figure always gives the same bytes."""
+    logging.getLogger("fontTools").setLevel(logging.WARNING)  # Hydra would show its every step.
     FigureCanvasAgg(figure)
     # Laying out once, for both formats, takes a third of the time.
     figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]

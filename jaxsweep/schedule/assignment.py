@@ -30,6 +30,7 @@ class Assignment:
         keeps: Whether the runs' last states are stored, so that they can go on.
         whole: A digest of the groups with their stored runs, which is the same when a sweep is resumed.
         whole_runs: The number of those runs.
+        leg: The part of the span that is computed next. After it, runs that have lost their patience leave the rest.
     """
 
     title: str
@@ -41,10 +42,7 @@ class Assignment:
     keeps: Literal["always", "if small", "never"]
     whole: str
     whole_runs: int
-
-    @property
-    def pruned_step(self) -> int | None:
-        return self.span.until if self.span.until < self.span.steps else None
+    leg: Span
 
     @property
     def work(self) -> float:

@@ -85,8 +85,9 @@ class Chunk:
         rows = slice(len(self)) if self._in_order else np.unique(self.lanes, return_index=True)[1]
         return jax.tree.map(lambda leaf: leaf[rows], jax.device_get(tree))
 
-    def by_member(self) -> Iterator[tuple[int, np.ndarray | slice]]:
-        """Each member that has runs here, and their rows."""
-        present = np.unique(self.members).tolist()
-        for member in present:
-            yield member, slice(None) if len(present) == 1 else np.flatnonzero(self.members == member)
+    def by_member(self, chosen: np.ndarray | None = None) -> Iterator[tuple[int, np.ndarray | slice]]:
+        """Each member that has runs here, and their rows. A mask may choose some of the runs."""
+        chosen = np.ones(len(self), bool) if chosen is None else chosen
+        for member in np.unique(self.members[chosen]).tolist():
+            rows = chosen & (self.members == member)
+            yield member, slice(None) if rows.all() else np.flatnonzero(rows)

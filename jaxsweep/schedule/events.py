@@ -56,7 +56,7 @@ class Paused(NamedTuple):
 
     Attributes:
         stride: That of the curves in the states.
-        is_last: The runs end here, so there is no hurry.
+        is_last: The runs end or wait here, so there is no hurry.
     """
 
     trajectory: str

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxsweep import background
+from jaxsweep.compile import curves
 from jaxsweep.compile.catalog import configured
 from jaxsweep.compile.executables import Batch, Executable, Executables
 from jaxsweep.compile.jaxprs import Cost
@@ -28,11 +29,20 @@ from jaxsweep.schedule.worker import Worker
 
 _SPLIT = 8  # A chunk in which a run has raised is tried again in so many parts.
 _RUNTIME_ERRORS = (jax.errors.JaxRuntimeError, MemoryError, ValueError)
-Failures = dict[str, list[np.ndarray]]  # Identities, by the error that they raised.
+# A leg adds this share to the steps so far, which bounds what a stopped run wastes, and takes at least so long.
+_LEG_GROWTH, _LEAST_LEG_SECONDS = 0.5, 0.5
 
 
 class TooLargeError(SweepError):
     """Not even one run fits."""
+
+
+@dataclasses.dataclass
+class Unfinished:
+    """The identities of the runs that go on after a leg, and of those that raised, by their error."""
+
+    going_on: list[np.ndarray] = dataclasses.field(default_factory=list)
+    failures: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
 
 
 class Prepared(NamedTuple):
@@ -52,6 +62,19 @@ class Prepared(NamedTuple):
         if self.problem.block is not None:
             return left.first_by_seed(batch.lanes, len(batch.devices))
         return left.first(batch.lanes, len(batch.devices), dealt=self.problem.divergence.parts_ways)
+
+    def leg(self, runs: Chunk, since: int, stride: int) -> "Prepared":
+        """The next leg for some of its runs. Without patience no run leaves early, and one leg is the whole span."""
+        assignment, problem = self.assignment, self.problem
+        if not assignment.program.settings.patience:
+            return self
+        step_seconds = tuner.guessed_seconds(problem.cost, len(runs), problem.platform) / problem.devices
+        length = math.ceil(max(_LEG_GROWTH * since, _LEAST_LEG_SECONDS / step_seconds))
+        leg = assignment.span._replace(since=since, stride=stride, until=min(assignment.span.until, since + length))
+        problem = dataclasses.replace(problem, runs=len(runs), steps=max(1, leg.until - since))
+        if since > assignment.span.since:
+            problem = dataclasses.replace(problem, resumed=None)
+        return Prepared(dataclasses.replace(assignment, runs=runs, leg=leg), self.uniform, problem)
 
 
 class Scheduler:
@@ -80,7 +103,7 @@ class Scheduler:
             try:
                 prepared = ahead.pop(number, None) or self._prepared(current, line)
                 with _configured(current), _blas_threads(current):
-                    last = self._complete(prepared, self._first_tuner(prepared), line)
+                    last = self._in_legs(prepared, line)
                 if keep or any(each.program is current.program for each in following):
                     self._tuners[current.program.key], batch = last, prepared.batch(last)
             except Exception as error:
@@ -121,7 +144,7 @@ class Scheduler:
             whole_work=assignment.whole_runs * max(1, span.steps),
             resumed_effort=effort and effort - 1,
         )
-        return Prepared(dataclasses.replace(assignment, runs=runs), uniform, problem)
+        return Prepared(dataclasses.replace(assignment, runs=runs), uniform, problem).leg(runs, span.since, span.stride)
 
     def _first_tuner(self, prepared: Prepared) -> Tuner:
         return tuner.init(prepared.problem, self._tuners.get(prepared.assignment.program.key))
@@ -167,8 +190,22 @@ class Scheduler:
                     "Make the run smaller, raise `memory`, or use a larger device."
                 )
 
-    def _complete(self, prepared: Prepared, tuned: Tuner, line: Line) -> Tuner:
-        assignment, left, failures = prepared.assignment, prepared.assignment.runs, Failures()
+    def _in_legs(self, prepared: Prepared, line: Line) -> Tuner:
+        """After each leg, the runs that go on are packed into full chunks again."""
+        tuned = self._first_tuner(prepared)
+        while True:
+            assignment, unfinished = prepared.assignment, Unfinished()
+            tuned = self._complete(prepared, tuned, line, unfinished)
+            for cause, identities in unfinished.failures.items():
+                line.emit(events.Failed(assignment.title, np.concatenate(identities), cause))
+            if not any(map(len, unfinished.going_on)):
+                return tuned
+            runs = assignment.runs.take(np.isin(assignment.runs.identities, np.concatenate(unfinished.going_on)))
+            prepared = prepared.leg(runs, assignment.leg.until, curves.stride(assignment.span.steps))
+            tuned = tuner.init(prepared.problem, tuned)
+
+    def _complete(self, prepared: Prepared, tuned: Tuner, line: Line, unfinished: Unfinished) -> Tuner:
+        assignment, left = prepared.assignment, prepared.assignment.runs
         worker: Worker | None = None  # There is a new one for each choice of the tuner's.
         timings: list[float] = []
         while len(left):
@@ -181,7 +218,7 @@ class Scheduler:
                     tuned, worker = _timed_on_steps(tuned, worker, chunk, len(left)), None
                     continue
                 began = time.perf_counter()
-                self._complete_or_split(prepared, worker, tuned, chunk, failures)
+                self._complete_or_split(prepared, worker, tuned, chunk, unfinished)
                 left = left.take(slice(len(chunk), None))
                 timings.append(time.perf_counter() - began)
                 # A function is timed on chunks that are kept, and on several if they are short.
@@ -194,24 +231,22 @@ class Scheduler:
                 assert worker is not None
                 tuned, worker, timings = _narrowed(tuned, worker, error), None, []
         self._remember(assignment, tuned, line)
-        for cause, identities in failures.items():
-            line.emit(events.Failed(assignment.title, np.concatenate(identities), cause))
         return tuned
 
     def _complete_or_split(
-        self, prepared: Prepared, worker: Worker, tuned: Tuner, chunk: Chunk, failures: Failures
+        self, prepared: Prepared, worker: Worker, tuned: Tuner, chunk: Chunk, unfinished: Unfinished
     ) -> None:
         """An error at run time stops a whole chunk, so ever smaller parts of it are tried until it is one run's."""
         assignment, line = worker.assignment, worker.line
         pace = tuned.rates.get(tuned.lanes, math.inf) * worker.batch.width / max(1, tuned.problem.steps)
         try:
-            worker.complete(chunk, pace)
+            unfinished.going_on.append(worker.complete(chunk, pace))
             return
         except _RUNTIME_ERRORS as error:
             if not _raised_by_a_run(error, assignment):
                 raise
             if worker.batch.width == 1:
-                failures.setdefault(one_line(error), []).append(chunk.identities)
+                unfinished.failures.setdefault(one_line(error), []).append(chunk.identities)
                 line.emit(events.Advanced(1, assignment.work))
                 return
         devices = tuned.devices if tuned.lanes > _SPLIT else 1
@@ -219,11 +254,12 @@ class Scheduler:
         narrower = self._worker(prepared, split, line)
         while len(chunk):
             part = prepared.next_chunk(chunk, narrower.batch)
-            self._complete_or_split(prepared, narrower, split, part, failures)
+            self._complete_or_split(prepared, narrower, split, part, unfinished)
             chunk = chunk.take(slice(len(part), None))
 
     def _remember(self, assignment: Assignment, tuned: Tuner, line: Line) -> None:
-        if not (self._chunk_size or tuned.measuring):
+        is_later_leg = assignment.leg.since > assignment.span.since
+        if not (self._chunk_size or tuned.measuring or is_later_leg):
             values = tuned.lanes, tuned.effort + 1, tuned.lanes if tuned.found_fastest else None
             for key, value in zip(_keys(assignment), values, strict=True):
                 if value is not None:

@@ -109,31 +109,57 @@ class Worker:
         self.line.emit(events.Tried(time.perf_counter() - began))
         return min(paces)
 
-    def complete(self, chunk: Chunk, pace: float = math.inf) -> None:
-        """Computes a chunk and reports its results. `pace` is the seconds that a step is expected to take."""
-        assignment, program, began = self.assignment, self.assignment.program, time.perf_counter()
-        span, chunk, reported, has_saved = assignment.span, self._placed(chunk), 0.0, False
+    def complete(self, chunk: Chunk, pace: float = math.inf) -> np.ndarray:
+        """Takes a chunk through the leg, and returns the identities of the runs that go on after it.
+
+        `pace` is the seconds that a step is expected to take.
+        """
+        span, began = self.assignment.span, time.perf_counter()
+        chunk, reported, has_saved = self._placed(chunk), 0.0, False
         if span.steps:
             chunk, reported, has_saved = self._trained(chunk, pace)
-        finishing = time.perf_counter()
+        ended = self._stopped(chunk) | (chunk.step == span.until)
+        if not ended.all():
+            self._pause(chunk, ~ended, is_last=True)
+        if ended.any():
+            self._finish(chunk, ended, began + reported)
+            # The state of a run that has stopped is its state at every later step.
+            self._leave(dataclasses.replace(chunk, step=span.until), ended, has_saved)
+        return chunk.identities[~ended]
+
+    def _finish(self, chunk: Chunk, ended: np.ndarray, unreported_since: float) -> None:
+        assignment, program, span = self.assignment, self.assignment.program, self.assignment.span
+        began = time.perf_counter()
         finished = chunk.fetched(calls.wait(self._call("finish", chunk, chunk.own, chunk.carry)))
         columns, diverged, arrays = program.layout.tabulate(len(chunk), finished, span.steps, span.until)
-        columns["_seconds"] = chunk.after(time.perf_counter() - finishing).seconds
+        columns["_seconds"] = chunk.after(time.perf_counter() - began).seconds
         runs = len(chunk) if span.since == span.until else 0
-        self.line.emit(events.Advanced(runs, runs * assignment.work, time.perf_counter() - began - reported))
+        self.line.emit(events.Advanced(runs, runs * assignment.work, time.perf_counter() - unreported_since))
+        if chunk.step < span.until:
+            self._report(int(ended.sum()), span.until - chunk.step, None)
         about = provenance(self.batch, program.precision, self.effort, len(assignment.members))
-        for place, rows in chunk.by_member():
+        for place, rows in chunk.by_member(ended):
             folder, pruned = assignment.members[place].name_at(span.until), span.until < span.steps
             own = {name: column[rows] for name, column in columns.items()}
             stored = {path: array[rows] for path, array in arrays.items()}
             identities = chunk.identities[rows]
             self.line.emit(events.Finished(folder, identities, own, diverged[rows], pruned, stored, about, self._spare))
+
+    def _leave(self, chunk: Chunk, ended: np.ndarray, has_saved: bool) -> None:
+        """Stores the last states of runs that have ended, or lets their earlier ones go."""
         if self._keeps(chunk):
-            self._pause(chunk, is_last=True)
-        elif has_saved or span.since:
-            for place, rows in chunk.by_member():
-                trajectory = assignment.members[place].trajectory
-                self.line.emit(events.Released(trajectory, chunk.trajectories[rows], span.until))
+            self._pause(chunk, ended, is_last=True)
+        elif has_saved or self.assignment.leg.since:
+            for place, rows in chunk.by_member(ended):
+                trajectory = self.assignment.members[place].trajectory
+                self.line.emit(events.Released(trajectory, chunk.trajectories[rows], chunk.step))
+
+    def _stopped(self, chunk: Chunk) -> np.ndarray:
+        """Which runs have lost their patience."""
+        run = self.assignment.program.run
+        if not (isinstance(run, Stepped) and self.assignment.program.settings.patience):
+            return np.zeros(len(chunk), bool)
+        return chunk.fetched(run.stopped_steps(chunk.carry)) > 0
 
     def _keeps(self, chunk: Chunk) -> bool:
         if self.assignment.keeps != "if small":
@@ -142,8 +168,8 @@ class Worker:
         return size <= max(KEPT_BYTES, KEPT_BYTES_PER_SECOND * len(self.batch.devices) * chunk.seconds.min())
 
     def _restored(self, chunk: Chunk) -> Chunk:
-        """At the span's first step. If a state has been lost since the round began, the runs start again."""
-        assignment, span, chunk = self.assignment, self.assignment.span, self._started(chunk)
+        """At the leg's first step. If a state has been lost since the round began, the runs start again."""
+        assignment, span, chunk = self.assignment, self.assignment.leg, self._started(chunk)
         if not span.since:
             return chunk
         parts, order = [], []
@@ -160,19 +186,19 @@ class Worker:
         carry = self.batch.spread(chunk.in_lanes(carry))
         return dataclasses.replace(chunk, step=span.since, seconds=chunk.seconds + seconds, carry=carry)
 
-    def _report(self, chunk: Chunk, steps: int, seconds: float) -> None:
-        runs = len(chunk) * steps / max(1, self.assignment.span.until - self.assignment.span.since)
+    def _report(self, count: int, steps: int, seconds: float | None) -> None:
+        runs = count * steps / max(1, self.assignment.span.until - self.assignment.span.since)
         self.line.emit(events.Advanced(runs, runs * self.assignment.work, seconds))
 
     def _trained(self, chunk: Chunk, pace: float) -> tuple[Chunk, float, bool]:
         """The chunk at its last step, the seconds reported, and whether it was saved. Only its latest state is held."""
-        chunk, until = self._restored(chunk), self.assignment.span.until
+        chunk, until = self._restored(chunk), self.assignment.leg.until
         stretch = np.clip(self.executables["advance"].memory / self.batch.platform.remapped_bytes, 1, _LONGEST_STRETCH)
         saved_step, saved_at, reported = chunk.step, time.perf_counter(), 0.0
         interval = _checkpoint_interval(sum(leaf.nbytes for leaf in chunk.carry) / _WRITTEN_BYTES_PER_SECOND)
         segment = None
         try:
-            while chunk.step < until:
+            while chunk.step < until and not self._stopped(chunk).all():
                 if chunk.step > saved_step and time.perf_counter() - saved_at > interval:
                     began = time.perf_counter()
                     self._pause(chunk)
@@ -185,7 +211,7 @@ class Worker:
                 seconds = time.perf_counter() - began
                 chunk, segment = chunk.after(seconds, step=last, carry=segment.result()), None
                 pace, reported = seconds / steps, reported + seconds
-                self._report(chunk, steps, seconds)
+                self._report(len(chunk), steps, seconds)
         except (KeyboardInterrupt, HostStoppedError):
             latest = chunk if segment is None else self._reclaimed(chunk, segment, last)
             if latest is not None and latest.step > saved_step:
@@ -193,9 +219,9 @@ class Worker:
             raise
         return chunk, reported, saved_step > 0
 
-    def _pause(self, chunk: Chunk, is_last: bool = False) -> None:
+    def _pause(self, chunk: Chunk, chosen: np.ndarray | None = None, is_last: bool = False) -> None:
         carry, step, stride = chunk.fetched(chunk.carry), chunk.step, self._stride
-        for place, rows in chunk.by_member():
+        for place, rows in chunk.by_member(chosen):
             trajectory, own = self.assignment.members[place].trajectory, [leaf[rows] for leaf in carry]
             runs, seconds = chunk.trajectories[rows], chunk.seconds[rows]
             self.line.emit(events.Paused(trajectory, runs, step, stride, own, seconds, is_last, self._spare))

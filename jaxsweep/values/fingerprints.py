@@ -45,6 +45,11 @@ class Fingerprint(NamedTuple):
     complete: bool
 
 
+def is_library_file(path: str) -> bool:
+    """Whether it is part of Python, of an installed package or of jaxsweep."""
+    return path.startswith((*_LIBRARIES, "<frozen"))
+
+
 def fingerprint(value: Any) -> Fingerprint:
     walk = _Walk(package="")
     walk.add(value)

@@ -1,6 +1,7 @@
 """A value as it stands in a table. Its label follows from the value, and not from its place in a grid."""
 
 import collections
+import dataclasses
 import enum
 import hashlib
 import json
@@ -11,12 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from jaxsweep.values import rounding
+from jaxsweep.values import configs, rounding
 from jaxsweep.values.fingerprints import fingerprint
 
 _SHOWN_NUMBERS, _MARK_LENGTH = 16, 6
 # An address, an ellipsis or a rounded array in a value's text: another value could have the same text.
 _INEXACT = re.compile(r"<|\.\.\.|[aA]rray\(")
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """What a table of configurations keeps in its `attrs`, so that its rows can be a grid.
+
+    Attributes:
+        fixed: The label of each field that has one value in all rows.
+        values: For each field, the values behind its labels, if they are still at hand.
+    """
+
+    KEY = "jaxsweep"
+    fixed: dict[str, Any]
+    values: Mapping[str, Mapping[str, Any]]
+
+    def __deepcopy__(self, memo: Any) -> "Origin":
+        return self  # pandas copies `attrs` with every operation.
 
 
 def is_number(value: Any) -> bool:
@@ -72,7 +90,7 @@ def label(value: Any) -> Any:
     if name := getattr(value, "__name__", None):
         made = name == "<lambda>" or (getattr(value, "__closure__", None) and not _is_exported(value))
         return marked(name, value) if made else name
-    text = " ".join(re.sub(r" at 0x\w+", "", repr(_in_order(value))).split())
+    text = " ".join(re.sub(r" at 0x\w+", "", repr(_in_order(configs.plain(value)))).split())
     return marked(text, value) if _INEXACT.search(text) else text
 
 
