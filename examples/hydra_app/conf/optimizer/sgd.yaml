@@ -1,0 +1,3 @@
+_target_: optax.sgd
+learning_rate: ${lr}
+momentum: 0.9
