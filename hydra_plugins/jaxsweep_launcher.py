@@ -15,6 +15,10 @@ class JaxsweepLauncherConf:
     _target_: str = f"{__name__}.JaxsweepLauncher"
     store: str | None = "outputs/store"
     name: str = "${hydra.job.name}"
+    over: Any = None
+    goal: Any = None
+    reference: Any = None
+    track: Any = None
     devices: Any = None
     chunk_size: int | None = None
     memory: Any = None

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from jaxsweep.errors import StoreError as StoreError
     from jaxsweep.errors import SweepError as SweepError
     from jaxsweep.errors import SweepWarning as SweepWarning
+    from jaxsweep.read.loading import load as load
     from jaxsweep.read.results import Results as Results
-    from jaxsweep.read.results import load as load
     from jaxsweep.store.manage import merge as merge
     from jaxsweep.store.manage import remove as remove
     from jaxsweep.store.manage import stored as stored
@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that `--help` and `load` do not wait for JAX.
 _EXPORTS = {
     "api.experiment": ("Dataset", "Experiment"),
-    "read.results": ("Results", "load"),
+    "read.loading": ("load",),
+    "read.results": ("Results",),
     "api.search": ("Halving", "Optuna"),
     "api.study": ("Exhibit", "Study"),
     "api.sweep": ("preview", "sweep"),

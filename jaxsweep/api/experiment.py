@@ -101,6 +101,9 @@ class Experiment:
     blocks: Any = None
     scales: Any = None
     data: Any = None
+    over: Any = None
+    goal: Any = None
+    reference: Any = None
 
     @classmethod
     def from_config(cls, name: str, config: Mapping[str, Any]) -> "Experiment":
@@ -243,6 +246,8 @@ class Experiment:
         from jaxsweep.api.sweep import sweep  # With pandas, which a mistyped field need not wait for.
 
         notes = self.notes(scale) | {"data": dict(dataset.notes)} | dict(notes)
+        said = {key: value for key, value in options.items() if value is not None}
+        options = {"over": self.over, "goal": self.goal, "reference": self.reference} | said
         return sweep(self.schema, grid, name=self.name, data=dataset.arrays, notes=notes, **options)
 
 

@@ -11,12 +11,13 @@ import pandas as pd
 from jaxsweep.api.session import Session
 from jaxsweep.api.space import Space
 from jaxsweep.describe.axes import Seeds
-from jaxsweep.describe.grid import Runs, as_blocks, expand
+from jaxsweep.describe.grid import Runs, as_blocks, distinct, expand
 from jaxsweep.errors import ConfigError, require, require_count, require_flag, unknown
 from jaxsweep.read.results import Results
 from jaxsweep.report.statistics import rank
 from jaxsweep.store import sweeps
 from jaxsweep.values import blocks as block_names
+from jaxsweep.values.aims import NORMALIZED, RANGE
 
 
 class Search(Protocol):
@@ -57,16 +58,29 @@ def _say_refused(session: Session, reasons: list[str], any_left: bool) -> None:
 def _require_metric(session: Session, runs: Runs, metric: str) -> None:
     session.trace(runs, searching=True)
     for program in session.catalog.programs():
-        if metric not in program.layout.metrics:
+        if metric not in program.layout.metrics and metric not in [
+            NORMALIZED + name for name in session.aims.reference or ()
+        ]:
             raise unknown("metric", metric, program.layout.metrics)
 
 
-def _ranked(results: Results, runs: Runs, metric: str, maximize: bool | None) -> tuple[np.ndarray, pd.DataFrame]:
+def _objective(session: Session, results: Results, metric: str, maximize: bool | None) -> tuple[str, bool]:
+    """What a search goes by, and whether higher is better. The sweep keeps that for its report."""
+    if metric in (session.aims.reference or ()):
+        metric, maximize = NORMALIZED + metric, None
+    maximize = results.maximizes(metric, maximize)
+    session.searched[metric] = "max" if maximize else "min"
+    return metric, maximize
+
+
+def _ranked(
+    session: Session, results: Results, runs: Runs, metric: str, maximize: bool
+) -> tuple[np.ndarray, pd.DataFrame]:
     """Each run's configuration, and those configurations in order. A pruned run is as good as a finished one."""
-    configuration = runs.configurations()[1]
-    table = results.table.reindex(columns=["seed", "status", metric]).replace({"status": {"pruned": "ok"}})
-    table["_configuration"] = configuration
-    return configuration, rank(table, ["_configuration"], metric, results.maximizes(metric, maximize))
+    configuration = distinct([code for name, code in runs.codes.items() if name not in session.over], len(runs))[1]
+    table = results.table.reindex(columns=["seed", "status", metric, *session.over])
+    table = table.replace({"status": {"pruned": "ok"}}).assign(_configuration=configuration)
+    return configuration, rank(table, ["_configuration"], metric, maximize, session.over)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +88,7 @@ class Halving:
     """Successive halving: trains everything briefly, then repacks and continues the best `1 / factor`.
 
     The rungs end at `factor ** -(rungs - 1)`, …, `1 / factor` and all of the steps. At each, `evaluate`
-    gives `metric`, and configurations are ranked over their seeds as `Results.ranking` does.
+    gives `metric`, and configurations are ranked over their seeds and `over` as `Results.ranking` does.
     """
 
     metric: str
@@ -96,7 +110,9 @@ class Halving:
         for rung in reversed(range(self.rungs)):
             until = float(self.factor) ** -rung
             rounds.append(session.compute(runs, until, searching=True))
-            configuration, ranked = _ranked(rounds[-1], runs, self.metric, self.maximize)
+            configuration, ranked = _ranked(
+                session, rounds[-1], runs, *_objective(session, rounds[-1], self.metric, self.maximize)
+            )
             survivors = ranked.index[ranked["eligible"]][: math.ceil(len(ranked) / self.factor)]
             runs = runs.take(np.flatnonzero(np.isin(configuration, survivors)))
             if not len(runs):
@@ -106,7 +122,7 @@ class Halving:
 
 @dataclasses.dataclass(frozen=True)
 class Optuna:
-    """Optuna's TPE through ask and tell. Each `batch` of trials is one sweep; the objective is the mean over seeds.
+    """Optuna's TPE through ask and tell. Each `batch` of trials is one sweep; the objective is the mean of its runs.
 
     The grid is the search space: random axes are ranges, and lists are categories. Of several blocks, each trial
     picks one, so a field may be searched for only one optimiser.
@@ -129,7 +145,9 @@ class Optuna:
                 'Optuna is not installed. Install the `search` extra: pip install ".[search]".'
             ) from error
         require(samples is None, "Optuna draws its own points: set `search.trials`, not `samples`.")
-        schema, space = session.schema, Space(as_blocks(grid, session.schema), session.schema)
+        is_moving = (session.aims.reference or {}).get(self.metric.removeprefix(NORMALIZED)) == RANGE
+        require(not is_moving, "A reference of 'range' would differ between batches. Give Optuna scores to go by.")
+        schema, space = session.schema, Space(as_blocks(grid, session.schema), session.schema, session.over)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.seed, constant_liar=True))
         rounds, refused = [], []
@@ -142,7 +160,7 @@ class Optuna:
             if len(runs):
                 _require_metric(session, runs, self.metric)
                 rounds.append(session.compute(runs, searching=True))
-                losses = self._losses(rounds[-1])
+                losses = _losses(rounds[-1], *_objective(session, rounds[-1], self.metric, self.maximize))
             for name, trial in trials.items():
                 # The worst value, not a failure, so that the sampler learns to avoid what diverges or is refused.
                 study.tell(trial, losses.get(name, math.inf))
@@ -150,12 +168,13 @@ class Optuna:
         session.point_out_idle_axes(runs)
         return combined(rounds)
 
-    def _losses(self, results: Results) -> dict[str, float]:
-        """For each trial whose runs are all `ok`, its mean, with the sign that makes lower better."""
-        sign, table = -1 if results.maximizes(self.metric, self.maximize) else 1, results.table
-        if self.metric not in table:
-            return {}
-        values = np.where(table["status"] == "ok", sign * table[self.metric].to_numpy(float), np.nan)
-        sets, codes = block_names.read(results._planned)
-        means = {name: values[np.array([name in each for each in sets])[codes]].mean() for name in results.blocks}
-        return {name: mean for name, mean in means.items() if not np.isnan(mean)}
+
+def _losses(results: Results, metric: str, maximize: bool) -> dict[str, float]:
+    """For each trial whose runs are all `ok`, its mean, with the sign that makes lower better."""
+    sign, table = -1 if maximize else 1, results.table
+    if metric not in table:
+        return {}
+    values = np.where(table["status"] == "ok", sign * table[metric].to_numpy(float), np.nan)
+    sets, codes = block_names.read(results._planned)
+    means = {name: values[np.array([name in each for each in sets])[codes]].mean() for name in results.blocks}
+    return {name: mean for name, mean in means.items() if not np.isnan(mean)}

@@ -27,13 +27,16 @@ from jaxsweep.errors import ConfigError, SweepError, SweepWarning, one_line, req
 from jaxsweep.listen.progress import Failures, Progress
 from jaxsweep.listen.saving import Saving
 from jaxsweep.listen.tally import Tally
+from jaxsweep.listen.tracking.listener import Tracking
 from jaxsweep.read.results import Results
+from jaxsweep.report import repeats
 from jaxsweep.schedule import events, machine
 from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.hosts import Hosts
 from jaxsweep.schedule.scheduler import Scheduler, TooLargeError
 from jaxsweep.store import sweeps
 from jaxsweep.store.versions import Evidence
+from jaxsweep.values.aims import Aims
 from jaxsweep.values.digests import digest
 
 _PREVIEWED = ["program", "runs", "stored", "chunk_width", "memory", "exception"]
@@ -49,6 +52,8 @@ class Options:
     memory: int | str | None = None
     progress: bool = False
     lasting: bool = True  # Whether the store outlives the results.
+    aims: Aims = dataclasses.field(default_factory=Aims)
+    track: Any = None
 
     def __post_init__(self) -> None:
         require_count(1 if self.chunk_size is None else self.chunk_size, "chunk_size")
@@ -69,11 +74,20 @@ class Session:
         self._trajectories: set[str] = set()
         self._values: dict[str, dict[str, Any]] = {}
         self.catalog = Catalog(schema, shared, lambda settings: self._machines[settings.float64].devices[0])
-        self._scheduler = Scheduler(shared.arrays, options.chunk_size)
+        self._scheduler = Scheduler(shared.arrays, options.chunk_size, watched=options.track is not None)
         self.tally, self._saving = Tally(), Saving(store)
         self._listeners: list[events.Listener] = [self._saving, self.tally, Failures(name)]
         if options.progress:
             self._listeners.append(Progress(name))
+        self.tracking = Tracking(options.track if hosts.leads else None, name, store)
+        self._listeners.append(self.tracking)
+        self._said = options.aims
+        self.aims = options.aims.after(hosts.share(lambda: sweeps.aims(store, name)) if options.lasting else Aims())
+        self.searched: dict[str, str] = {}  # The metric that a search goes by, and which way.
+
+    @property
+    def over(self) -> list[str]:
+        return [name for name in self.aims.over or () if name in self.schema.fields]
 
     def about(self) -> dict[str, Any]:
         settings = [program.settings for program in self.catalog.programs()]
@@ -84,6 +98,9 @@ class Session:
             "maximized": sorted({each.keep_best for each in settings if each.keep_best and each.maximize}),
             "trajectories": sorted(self._trajectories),
             "notes": self._notes,
+            "searched": self.searched,
+            "parts": self.catalog.parts,
+            **self.aims.about(),
         }
 
     def trace(self, runs: Runs, searching: bool = False) -> list[tuple[Group, Outcome]]:
@@ -131,6 +148,10 @@ class Session:
         """
         outcomes, manifest = self.trace(runs, searching), Manifest(runs, until)
         wanted = _wanted(outcomes, until)
+        metrics = [metric for program in self.catalog.programs() for metric in program.layout.metrics]
+        self._said.require_names(self.schema.shown, metrics or None)
+        if self.aims.reference:
+            repeats.require_scores(pd.DataFrame(runs.columns()), self.over, self.aims.reference)
         for name, values in runs.behind_labels().items():
             self._values.setdefault(name, {}).update(values)
         self._trajectories.update(each.member.trajectory for each in wanted if each.member.steps)
@@ -169,7 +190,9 @@ class Session:
     def _open(self, manifest: Manifest, outcomes: Outcomes, wanted: Sequence[Wanted]) -> events.Opening:
         """On the leader: records the round, and finds what the store lacks."""
         sweeps.open_store(self._store, create=True)
-        sweeps.record(self._store, self.name, manifest.rows(), self.about())
+        rows = manifest.rows()
+        sweeps.record(self._store, self.name, rows, self.about())
+        self.tracking.expect(rows, self.schema.shown)
         names = [(each.member.name, each.member.trajectory) for each in wanted]
         return events.Opening(_summary(outcomes), names, list(map(self._missing, wanted)))
 
@@ -218,7 +241,10 @@ class Session:
 
         rows, self.tally.computed = self._hosts.share(close)
         rows = rows if self._hosts.count == 1 else pd.read_parquet(io.BytesIO(rows))
-        return Results(self.name, rows, self.about(), _values=self._values)
+        results = Results(self.name, rows, self.about(), _values=self._values)
+        if self.tracking.is_on:
+            self.tracking.catch_up(results._rows, results.metrics, results._series)
+        return results
 
 
 def _wanted(outcomes: Outcomes, until: float) -> list[Wanted]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxsweep.describe.axes import Block, LogUniform, Tied, Uniform
 from jaxsweep.describe.schema import Schema
+from jaxsweep.errors import require
 from jaxsweep.values import labels
 
 
@@ -15,8 +16,8 @@ class Space:
         listed: For each field, the values that some block lists.
     """
 
-    def __init__(self, blocks: Sequence[Block], schema: Schema) -> None:
-        self._blocks, self._schema = blocks, schema
+    def __init__(self, blocks: Sequence[Block], schema: Schema, over: Sequence[str]) -> None:
+        self._blocks, self._schema, self._over = blocks, schema, over
         self._axes: list[dict[str, Any]] = [
             {
                 name: entry if isinstance(entry, Uniform | Tied) else schema.field(name).axis(entry)
@@ -40,7 +41,8 @@ class Space:
         return [Block(grid, each, block.seeds) for each in (name, block.name if len(self._blocks) > 1 else "") if each]
 
     def _entry(self, trial: Any, field: str, axis: Any) -> Any:
-        if isinstance(axis, Tied):
+        require(field not in self._over or not isinstance(axis, Uniform), f"{field} is in `over`, so list its values.")
+        if isinstance(axis, Tied) or field in self._over:  # A trial has all the repeats.
             return axis
         name = f"{field} {self._variants[field].index(_key(axis))}"
         if isinstance(axis, list):

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ from jaxsweep.errors import require
 from jaxsweep.read.results import Results
 from jaxsweep.schedule import hosts
 from jaxsweep.schedule.machine import Devices, use_every_core
+from jaxsweep.values.aims import Aims
+from jaxsweep.values.labels import Origin
 
 
 class _Temporary:
@@ -47,6 +49,10 @@ def sweep(
     data: Any = None,
     samples: int | None = None,
     search: Search | None = None,
+    over: str | Sequence[str] | None = None,
+    goal: Mapping[str, str] | None = None,
+    reference: Mapping[str, Any] | None = None,
+    track: Any = None,
     devices: Devices = None,
     chunk_size: int | None = None,
     memory: int | str | None = None,
@@ -64,6 +70,11 @@ def sweep(
         data: A pytree of arrays that all runs share, held once on each device.
         samples: How many points to draw from the grid's random axes.
         search: `Halving` or `Optuna`, to spend the time on the promising configurations.
+        over: The axes that repeat a configuration and are no choice, such as folds or environments.
+        goal: "min" or "max" for some metrics. The first leads the report.
+        reference: For a metric, a poor and a good score for each environment, or "range" for its worst and best run.
+            Rankings and comparisons then go by `normalized_METRIC`. The store keeps these three for later calls.
+        track: "tensorboard", "wandb", "mlflow", a function of (run, step, metrics), or a list of those.
         devices: A count, or a list of devices or their indices. It defaults to all.
         chunk_size: How many runs to compute at once. By default it is measured.
         memory: The most that a chunk may take, in bytes or as text such as "4GB".
@@ -80,12 +91,16 @@ def sweep(
         _without_callback_logs(),
         hosts.together() as all_hosts,
     ):
-        schema, options = _schema(task, grid), Options(devices, chunk_size, memory, progress, lasting=store is not None)
+        if over is None and isinstance(grid, pd.DataFrame) and Origin.KEY in grid.attrs:
+            over = list(grid.attrs[Origin.KEY].repeated) or None
+        schema, aims = _schema(task, grid), Aims.checked(over, goal, reference)
+        options = Options(devices, chunk_size, memory, progress, store is not None, aims, track)
         valid = name is None or (isinstance(name, str) and 0 < len(name.encode()) <= 80)
         require(valid, "name must be 1 to 80 bytes of text.")
         grid = grid if search else checked(expand(schema, grid, seeds, samples))
         session = Session(schema, name or schema.name, root, data, dict(notes or {}), options, all_hosts)
-        results = search.run(session, grid, seeds, samples) if search else session.compute(grid)  # type: ignore[arg-type]
+        with session.tracking:
+            results = search.run(session, grid, seeds, samples) if search else session.compute(grid)  # type: ignore[arg-type]
     about = session.about()
     about["notes"] = about["notes"] | {"date": f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M} UTC"}
     seconds = {**session.tally.seconds, "total": time.perf_counter() - began}

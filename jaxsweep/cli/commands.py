@@ -15,7 +15,12 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="rebuild a report")
     report.add_argument("folder", type=Path, help="an output folder, or a store")
     report.add_argument("--name", help="the sweep to report from a store")
-    report.add_argument("--version", type=int, help="its version (default: the latest)")
+    report.add_argument(
+        "--version", type=int, nargs="+", help="its version, or several to compare (default: the latest)"
+    )
+    report.add_argument("--over", nargs="+", help="the axes that are repeats, such as folds")
+    report.add_argument("--min", metavar="METRIC", help="the metric to lead with, if lower is better")
+    report.add_argument("--max", metavar="METRIC", help="the same, if higher is better")
     report.add_argument("--out", type=Path, help="where to write (default: the output folder itself)")
     report.add_argument("--study", help="the import path of your own jaxsweep.Study")
 
@@ -54,7 +59,7 @@ def run(arguments: list[str]) -> int:
 def _report(given: argparse.Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # A study's figures may evaluate a closed form.
 
-    from jaxsweep.read.results import load
+    from jaxsweep.read.loading import load
     from jaxsweep.report import folder, page
     from jaxsweep.store import snapshot, sweeps, versions
 
@@ -76,4 +81,7 @@ def _report(given: argparse.Namespace) -> None:
         names = versions.names(source)
         require(given.name or len(names) < 2, f"Choose a sweep with --name: {', '.join(names)}.")
         require(given.out, "Say where the report of a store should go, with --out FOLDER.")
-    terminal.findings(load(source, given.name, given.version)._write_report(out, study), out)
+    version = given.version[0] if given.version and len(given.version) == 1 else given.version
+    goal = {metric: way for way in ("min", "max") if (metric := getattr(given, way))}
+    results = load(source, given.name, version).declare(given.over, goal or None)
+    terminal.findings(results._write_report(out, study), out)

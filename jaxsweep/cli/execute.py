@@ -46,7 +46,8 @@ class Ready:
         config |= {"scale": self.scale, "overrides": planned.overrides}
         notes = {"command": command, "config": OmegaConf.to_yaml(config)}
         grid = planned.blocks(self.scale) if planned.draws_its_own_points() else self.runs
-        return experiment.sweep(grid, self.scale, self.dataset, notes, search=planned.search(), **self.options())
+        options = self.options() | {key: planned.settings[key] for key in ("over", "goal", "reference", "track")}
+        return experiment.sweep(grid, self.scale, self.dataset, notes, search=planned.search(), **options)
 
     def report(self, results: Results, out: Path) -> dict[str, Any]:
         began = time.perf_counter()

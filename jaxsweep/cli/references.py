@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 SETTINGS = (
     *("scale", "seeds", "samples", "out", "store", "dry_run", "data", "search"),
+    *("over", "goal", "reference", "track"),
     *("platform", "devices", "memory", "memory_fraction", "chunk_size", "hosts", "slurm"),
 )
 # What an experiment's file puts at the top level if it begins with `# @package _global_`.

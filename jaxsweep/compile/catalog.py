@@ -46,6 +46,7 @@ class Catalog:
     Attributes:
         digests: For each group so far, a digest of its program.
         code: Digests of the task's Python code with its data, and of each function or object among the values.
+        parts: The parts of that code and JAX's options by name, to say what differs between two versions.
     """
 
     def __init__(self, schema: Schema, shared: inputs.Shared, device_for: Callable[[Settings], Any]) -> None:
@@ -56,7 +57,9 @@ class Catalog:
         self._checked_precisions: set[bool] = set()
         self._options, self._nonce = list(map(unstable.option, OPTIONS)), uuid.uuid4().hex
         self.digests: dict[str, str] = {}
-        self.code = {"": digest(repr((schema.code(), self._options)))}
+        code = schema.code()
+        self.code = {"": digest(repr((code.digest, self._options)))}
+        self.parts = code.parts | {name: repr(value) for name, value in zip(OPTIONS, self._options, strict=True)}
         self.code |= {f"data{path}": leaf for path, leaf in shared.digests.items()}
         forms.forget()
 

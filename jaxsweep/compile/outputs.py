@@ -17,6 +17,10 @@ from jaxsweep.values import paths
 from jaxsweep.values.paths import Arrays, TreePath
 
 
+def curve_arrays(curves: dict[str, Any], runs: int, steps: int, last: int, stops: np.ndarray | None) -> Arrays:
+    return _paths({"curves": curve_points.finished(curves, runs, steps, last, stops)}) if curves else {}
+
+
 def _paths(tree: Any) -> dict[TreePath, Any]:
     return {paths.named(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
@@ -90,8 +94,7 @@ class Layout:
         metrics, arrays = _sort(returned, batch_axes=1)
         if STOPPED in own:
             metrics[STOPPED] = np.where(own[STOPPED] > 0, own[STOPPED], last)
-        if curves:
-            arrays |= _paths({"curves": curve_points.finished(curves, runs, steps, last, own.get(STOPPED))})
+        arrays |= curve_arrays(curves, runs, steps, last, own.get(STOPPED))
         for name, column in metrics.items():
             if jax.dtypes.issubdtype(column.dtype, np.floating):
                 metrics[name] = column.astype(np.float64)

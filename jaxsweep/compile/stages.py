@@ -163,6 +163,9 @@ class Stepped:
             return lambda index, carry: jax.lax.cond(carry.stopped_step, lambda _, carry: carry, turn, index, carry)
         return lambda index, carry: _where(carry.stopped_step, carry, turn(index, carry))
 
+    def curves_of(self, carry: Leaves) -> dict[str, curves.Curve]:
+        return jax.tree.unflatten(self._carry, carry).curves
+
     def stopped_steps(self, carry: Leaves) -> jax.Array:
         return jax.tree.unflatten(self._carry, carry).stopped_step
 

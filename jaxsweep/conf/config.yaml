@@ -10,6 +10,7 @@ samples: null  # Points to draw from random axes.
 out: null  # A new dated folder under outputs/<experiment>/.
 store: outputs/store
 dry_run: false
+track: null  # tensorboard, wandb or mlflow.
 
 platform: null  # cpu, gpu or tpu. The run fails if JAX finds none.
 devices: null  # A count or a list of indices. All by default.

@@ -18,7 +18,11 @@ def of_frame(frame: Any, schema: Schema) -> list[dict[str, Any]]:
     origin, rows = frame.attrs.get(labels.Origin.KEY), frame.to_dict("records")
     if origin is None:
         return [_values(_without_statistics(row) if row.keys() >= _RANKING else row, schema, {}) for row in rows]
-    return [_values(origin.fixed | _without_statistics(row), schema, origin.values) for row in rows]
+    repeated = {
+        name: [_values({name: label}, schema, origin.values)[name][0] for label in levels]
+        for name, levels in origin.repeated.items()
+    }
+    return [repeated | _values(origin.fixed | _without_statistics(row), schema, origin.values) for row in rows]
 
 
 def of_mapping(grid: Mapping[str, Any], schema: Schema) -> Mapping[str, Any]:

@@ -93,6 +93,7 @@ class Schema:
         self.fields = {field.name: field for field in self._root.fields()}
         self.parts: dict[str, str] = {}
         self._configs = {name: field.default for name, field in self.fields.items()}
+        self._own_fields = list(self.fields)
         self._data_fields: list[str] = []
         for name, field in self.fields.items():
             require(
@@ -178,19 +179,19 @@ class Schema:
             return str(error) or "`check` refuses these values."
         return ""
 
-    def code(self) -> str:
+    def code(self) -> fingerprints.Code:
         """A digest of the task's code, and of all that is bound to it apart from its fields' values."""
         if isinstance(self._task, Listed):
             return fingerprints.of_task(self._origin, [*self.fields, self._task.bound])
         if not self.is_function:
-            return fingerprints.of_task(self._origin, [*self.fields, *self._root.constructors()])
+            return fingerprints.of_task(self._origin, [*self._own_fields, *self._root.constructors()])
         bound = [
             (layer.args, {name: value for name, value in layer.keywords.items() if name not in self._root.children})
             for layer in _layers(self._task)[:-1]
         ]
         data = inspect.signature(self._task).parameters["data"].default if self.takes_data else None
         nested = list(self._root.constructors())[1:]
-        return fingerprints.of_task(self._origin, [*self.fields, *filter(any, bound), data, *nested])
+        return fingerprints.of_task(self._origin, [*self._own_fields, *filter(any, bound), data, *nested])
 
 
 def data_key(values: Sequence[Any]) -> str:

@@ -88,7 +88,8 @@ class Saving:
             first, runs = parts[0], np.concatenate([part.runs for part in parts])
             if isinstance(first, events.Paused):
                 seconds = np.concatenate([part.seconds for part in parts])
-                self.states(first.trajectory).add(runs, first.step, first.stride, [p.carry for p in parts], seconds)
+                carries, measured = [part.carry for part in parts], [part.measured for part in parts]
+                self.states(first.trajectory).add(runs, first.step, first.stride, carries, seconds, measured)
             else:
                 self._ended[first.trajectory].append(runs)
                 self.states(first.trajectory).drop(runs, first.step, np.concatenate(self._ended[first.trajectory]))

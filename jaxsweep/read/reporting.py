@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
 from jaxsweep.report import folder
 from jaxsweep.report.findings import Findings
 from jaxsweep.report.tables import cell
 
 Results = Any  # `jaxsweep.Results`, whose `report` calls this module.
-_CURVES_DRAWN = 1000
+_NONE_OK = "No run ended ok, so there is nothing to aggregate. The excluded runs say why."
 
 
 class Page(type(Path())):  # type: ignore[misc]
@@ -62,7 +60,7 @@ def write(results: Results, out: Path, study: Author | None, data: Mapping[str, 
         "partial": bool(results.pending),
         "runs": results.counts(),
         "computed": results.computed,
-        "finding": findings.headline,
+        "finding": [*findings.headline, *findings.flags],
         "verdicts": findings.tally(),
         "claims": [judgement.row() | judgement.ours._asdict() for judgement in findings.judgements],
         "metrics": ok.agg(["mean", "median", "min", "max"]).to_dict() if ok.size else {},
@@ -78,18 +76,13 @@ def write(results: Results, out: Path, study: Author | None, data: Mapping[str, 
 
 
 def _findings(results: Results, study: Author | None) -> Findings:
-    from jaxsweep.report import generic
+    from jaxsweep.read import asking
 
-    ok = results.where(status="ok")
-    found = study.findings(results) if study else generic.findings(results.table, results.axes, results.metrics)
-    if not len(ok):
-        found.headline.insert(0, "No run ended ok, so there is nothing to aggregate. The excluded runs say why.")
-        return found
-    drawn = ok.where(np.random.default_rng(0).permutation(len(ok)) < _CURVES_DRAWN)
-    series = drawn.series()
-    if any(series):
-        axes = sorted(drawn.axes, key=lambda axis: drawn.table[axis].nunique())
-        found.exhibits.append(generic.learning_curves(drawn.table, axes, series))
+    found = study.findings(results) if study else asking.findings(results)
+    found.exhibits += asking.pooled_curves(results) if study else []
+    found.exhibits[:0] = asking.curves_so_far(results)
+    if "ok" not in results.counts():
+        found.headline.insert(0, "No run has ended ok yet." if results.pending else _NONE_OK)
     return found
 
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsweep.errors import SweepError, require, require_flag, unknown
-from jaxsweep.read import curves, reporting, selection
-from jaxsweep.report import statistics
-from jaxsweep.store import arrays, snapshot, sweeps, versions
-from jaxsweep.store.runs import Folders, stack
-from jaxsweep.values import blocks, labels
+from jaxsweep.errors import SweepError, SweepWarning, require, require_flag, unknown
+from jaxsweep.read import cube, reporting, selection
+from jaxsweep.report import comparison, repeats, statistics
+from jaxsweep.store import arrays, snapshot
+from jaxsweep.store.runs import stack
+from jaxsweep.values import blocks, curves, labels
+from jaxsweep.values.aims import NORMALIZED, Aims, named_goal
 
 _LEADING, _TRAILING = ("seed", "block", "status"), ("best_step", "diverged_step", "pruned_step", "exception")
 
@@ -39,10 +41,41 @@ class Results:
     _temporary_store: Any = None
     _selected_from: "Results | None" = None
     _values: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    _so_far: Mapping[int, Any] = dataclasses.field(default_factory=dict)  # Unfinished runs' curves, by planned row.
 
     @functools.cached_property
     def _rows(self) -> pd.DataFrame:
-        return self._planned[self._planned["status"].notna()].reset_index(drop=True)
+        rows = self._planned[self._planned["status"].notna()].reset_index(drop=True)
+        for metric, reference in (self.aims.reference or {}).items():
+            if metric in rows and NORMALIZED + metric not in rows:  # A selection keeps the scale of the whole.
+                over = [axis for axis in self.aims.over or () if axis in rows]
+                rows[NORMALIZED + metric] = repeats.normalized(
+                    rows, over, metric, reference, self.goal(metric) == "max"
+                )
+        return rows
+
+    @property
+    def aims(self) -> Aims:
+        return Aims.read(self.about)
+
+    def declare(self, over: Any = None, goal: Any = None, reference: Any = None) -> "Results":
+        """The same runs with another `over`, `goal` or `reference`, as `sweep` takes them. The store keeps its own."""
+        aims = Aims.checked(over, goal, reference)
+        aims.require_names(self.fields, self.metrics if len(self) else None)
+        derived = [NORMALIZED + metric for metric in self.aims.reference or ()]
+        planned = self._planned.drop(columns=derived, errors="ignore")
+        repeats.require_scores(planned, aims.after(self.aims).over or (), aims.reference or {})
+        return dataclasses.replace(self, _planned=planned, about=self.about | aims.after(self.aims).about())
+
+    @property
+    def over(self) -> list[str]:
+        """The axes that repeat a configuration, as folds and environments do."""
+        return [axis for axis in self.axes if axis in (self.aims.over or ())]
+
+    @property
+    def choices(self) -> list[str]:
+        """The other axes. A configuration is a value of each."""
+        return [axis for axis in self.axes if axis not in self.over]
 
     @property
     def pending(self) -> int:
@@ -113,7 +146,7 @@ class Results:
 
     def _take(self, keep: np.ndarray) -> "Results":
         whole = self if self._selected_from is None else self._selected_from
-        return dataclasses.replace(self, _planned=self._rows[keep], _selected_from=whole)
+        return dataclasses.replace(self, _planned=self._rows[keep], _selected_from=whole, _so_far={})
 
     def where(self, condition: Any = None, /, **values: Any) -> "Results":
         """The runs that a mask over the table picks, or that have the given values. A list allows several.
@@ -184,19 +217,35 @@ class Results:
 
     def series(self) -> list[dict[str, np.ndarray]]:
         """For each row, its curves and their `step`: a task's metrics, or what a function returned as `curves`."""
-        return [curves.series(found) for found in self.each("curves")]
+        return self._series(self._shown().index)
+
+    def _series(self, rows: Any) -> list[dict[str, np.ndarray]]:
+        return [curves.series(found.get("curves")) for found in self._arrays(self._rows.loc[rows], "curves")]
+
+    def _unfinished(self) -> tuple[pd.DataFrame, list[dict[str, np.ndarray]]]:
+        """The runs that have come some way, and their curves."""
+        runs = self._planned.loc[list(self._so_far), [*self.fields, "seed"]].infer_objects()
+        return runs, [curves.series(curves.on_common_steps(each)) for each in self._so_far.values()]
 
     def curves(self) -> pd.DataFrame:
-        """Tidy curves: a row for each run and step, with the axes, `seed`, `step` and a column for each curve."""
-        series = self.series()
+        """Tidy curves: a row for each run and step, with the axes, `seed`, `step` and a column for each curve.
+
+        Runs that have not ended are included, up to their last checkpoint.
+        """
+        runs, series = self._table.loc[self._shown().index, [*self.fields, "seed"]], self.series()
+        if self._so_far:
+            unfinished, so_far = self._unfinished()
+            runs, series = pd.concat([runs, unfinished] if len(runs) else [unfinished]), series + so_far
+        axes = [name for name in self.fields if self._planned[name].nunique(dropna=False) > 1]
         steps = [found.get("step", np.zeros(0, int)) for found in series]
-        rows = np.repeat(np.arange(len(self)), [len(step) for step in steps])
+        rows = np.repeat(np.arange(len(runs)), [len(step) for step in steps]).astype(int)
         columns = {
-            name: np.concatenate([found.get(name, step * np.nan) for found, step in zip(series, steps, strict=True)])
+            name: np.concatenate(
+                [found.get(name, step * np.nan) for found, step in zip(series, steps, strict=True)] or [[]]
+            )
             for name in dict.fromkeys(["step", *(name for found in series for name in found)])
         }
-        runs = self._table.loc[self._shown().index[rows], [*self.axes, "seed"]].reset_index(drop=True)
-        tidy = statistics.beside(runs, pd.DataFrame(columns))
+        tidy = statistics.beside(runs[[*axes, "seed"]].iloc[rows].reset_index(drop=True), pd.DataFrame(columns))
         return tidy.dropna(subset=list(columns)[1:], how="all").reset_index(drop=True)
 
     def _metric(self, metric: str) -> str:
@@ -209,39 +258,69 @@ class Results:
     ) -> pd.DataFrame:
         """The mean, median and interquartile mean over seeds, each with a 95% interval if there are enough seeds.
 
-        There is a row for each metric and each combination of `by`, which defaults to all axes. Runs that
-        share a combination and a seed are averaged first. Runs that are not `ok` are counted as `excluded`, and
+        There is a row for each metric and each combination of `by`, which defaults to the `choices`. Runs that
+        share a combination and a seed are averaged first. Across `over`, the interquartile mean is that of all runs and
+        the median that of the strata's means, each with a stratified bootstrap interval.
+        Runs that are not `ok` are counted as `excluded`, and
         a row that would pool them with other configurations has no values: it would gain from losing them.
         """
-        by = self.axes if by is None else np.atleast_1d(by).tolist()
+        by = self.choices if by is None else np.atleast_1d(by).tolist()
         table = self._columns(by)
         names = self.metrics if metrics is None else [self._metric(name) for name in np.atleast_1d(metrics).tolist()]
         require(names, f"{self.name} has no metrics to summarise.")
-        parts = [statistics.summarize(table, by, name, axes=self.axes) for name in names]
+        parts = [statistics.summarize(table, by, name, axes=self.axes, over=self.over) for name in names]
         parts = [part.rename(columns={"metric": "metric (field)"}) for part in parts]
         for name, part in zip(names, parts, strict=True):
             part.insert(len(by), "metric", name)
         return pd.concat(parts, ignore_index=True)
 
+    def _declared_goal(self, metric: str) -> str | None:
+        is_normalized = metric.startswith(NORMALIZED) and metric.removeprefix(NORMALIZED) in (self.aims.reference or ())
+        by_task = "max" if is_normalized or metric in self.about.get("maximized", ()) else None
+        return (self.aims.goal or {}).get(metric, by_task)
+
+    def goal(self, metric: str) -> str | None:
+        """Which way is better, "min" or "max": as the sweep or its task declares, or as the name says, if it does."""
+        return self._declared_goal(metric) or self.about.get("searched", {}).get(metric) or named_goal(metric)
+
     def maximizes(self, metric: str, maximize: bool | None = None) -> bool:
-        """`maximize` if it is given, and otherwise whether the task keeps the state at which `metric` is highest."""
-        if maximize is None:
-            return metric in self.about.get("maximized", ())
-        require_flag(maximize, "maximize")
-        return maximize
+        """`maximize` if it is given, and otherwise whether the sweep's `goal` or its task maximises `metric`."""
+        if maximize is not None:
+            require_flag(maximize, "maximize")
+            return maximize
+        if self._declared_goal(metric) is None and self.goal(metric) == "max":
+            message = f"The lowest {metric} ranks first. To say what you want, pass `maximize` or set a `goal`."
+            warnings.warn(message, SweepWarning, stacklevel=2)
+        return self._declared_goal(metric) == "max"
+
+    def _comparable(self, metric: str) -> str:
+        """The metric, or its normalised form if it has one."""
+        if self._metric(metric) in (self.aims.reference or ()):
+            return NORMALIZED + metric
+        if unlike := repeats.environments(self._table, self.over, metric):
+            warnings.warn(
+                f"{metric} has unlike scales across {unlike[0]}, so the widest decides its mean. "
+                f"To normalise it, use results.declare(reference={{'{metric}': 'range'}}).",
+                SweepWarning,
+                stacklevel=2,
+            )
+        return metric
 
     def _ranked(self, metric: str, maximize: bool | None) -> pd.DataFrame:
-        return statistics.rank(self._table, self.axes, self._metric(metric), self.maximizes(metric, maximize))
+        ranked = self._comparable(metric)
+        maximize = self.maximizes(ranked, maximize if ranked == metric else None)
+        return statistics.rank(self._table, self.choices, ranked, maximize, self.over)
 
     def ranking(self, metric: str, maximize: bool | None = None) -> pd.DataFrame:
-        """Configurations from best to worst, by the mean over seeds made worse by one standard error.
+        """Configurations from best to worst, by the mean over seeds and `over`, made worse by one standard error.
 
         Lower is better, unless you or the task say to `maximize`. A configuration with a seed that is not `ok` is
         not `eligible`, and comes last. Any of its rows can be the grid of another sweep.
         """
         ranked = self._ranked(metric, maximize).reset_index(drop=True)
         fixed = self._table[[name for name in self.fields if name not in self.axes]].head(1).to_dict("records")
-        ranked.attrs[labels.Origin.KEY] = labels.Origin(fixed[0] if fixed else {}, self._values)
+        repeated = {axis: self._table[axis].unique().tolist() for axis in self.over}
+        ranked.attrs[labels.Origin.KEY] = labels.Origin(fixed[0] if fixed else {}, repeated, self._values)
         return ranked
 
     def best(self, metric: str, maximize: bool | None = None) -> "Results":
@@ -249,7 +328,52 @@ class Results:
         ranked = self._ranked(metric, maximize)
         if not ranked["eligible"].any():
             raise SweepError(f"No configuration has a finite {metric} in all of its seeds.")
-        return self._take(statistics.group_numbers(self._table, self.axes) == ranked.index[0])
+        return self._take(statistics.group_numbers(self._table, self.choices) == ranked.index[0])
+
+    def compare(self, axis: str, metric: str, maximize: bool | None = None) -> pd.DataFrame:
+        """A row for each pair of an axis's values, each tuned over the other choices, and paired by seed.
+
+        `difference` is the first one's metric less the second's, with a 95% interval from `low` to `high` that holds
+        for all pairs together. `better` names one if that is clear of zero. No seed scores a setting that it helped
+        to choose, so more settings bring no luck. The direction defaults to the metric's `goal`.
+        """
+        if axis not in self.choices:
+            raise unknown("axis to compare", axis, self.choices)
+        compared = self._comparable(metric)
+        if maximize is None or compared != metric:
+            maximize = self.goal(compared) == "max"
+        require_flag(maximize, "maximize")
+        can_tune = self._table["seed"].nunique() > 1 or self.choices == [axis]
+        require(
+            can_tune, f"Comparing {axis} needs two seeds or more: some to choose the settings, and others to score."
+        )
+        return comparison.compare(self._table, axis, self.choices, self.over, compared, maximize)
+
+    def plot(
+        self,
+        metric: str | None = None,
+        x: str | None = None,
+        hue: str | None = None,
+        y: str | None = None,
+        maximize: bool | None = None,
+    ) -> Any:
+        """A matplotlib figure of a metric against the axis `x`, with a line for each value of `hue`.
+
+        Axes that matter and are not shown are tuned at each point, and the rest are pooled. Without arguments, it
+        picks the metric and the axes. With `y` it is a heat map. `x="step"` draws the tuned curves, and
+        `x="importance"` how much each axis matters.
+        """
+        from jaxsweep.read import asking  # Matplotlib takes a while to import.
+
+        return asking.plot(self, metric, x, y, hue, maximize)
+
+    def to_xarray(self) -> Any:
+        """An `xarray.Dataset` of the metrics and `status`, with a dimension for each axis and for `seed`.
+
+        Axes that vary together, as random or zipped ones do, share the first one's dimension. A metric is NaN where
+        there is no run, or the run is not `ok`.
+        """
+        return cube.of(self._table, self.axes, [name for name in self.fields if name not in self.axes], self.metrics)
 
     def report(self, out: str | Path, study: reporting.Author | None = None) -> Path:
         """Writes the page, figures and tables to the folder `out`, and returns the page's path.
@@ -286,33 +410,3 @@ class Results:
     def _compact(self) -> pd.DataFrame:
         fixed = [name for name in self.fields if self.axes and name not in self.axes]
         return self.table.drop(columns=fixed, errors="ignore")
-
-
-def load(store: str | Path, name: str | None = None, version: int | None = None) -> Results:
-    """Reads a store, or the output folder of a report. It runs none of their code and starts no device.
-
-    Without `name`, it gives the latest version of every sweep, with a `sweep` column if there are several.
-    """
-    folder = Path(store).expanduser()
-    if snapshot.exists(folder) and not (folder / sweeps.MARKER).exists():
-        rows, about = snapshot.read(folder)
-        if name not in (None, about["name"]):
-            raise unknown("sweep", name, [about["name"]])
-        require(version is None, f"{folder} is an output folder, which holds one version. Load its store.")
-        return Results(about["name"], rows, about["sweep"], about["computed"], about["seconds"], _in_store=False)
-    root = sweeps.open_store(folder)
-    names = versions.names(root)
-    if name is not None and name not in names:
-        raise unknown("sweep", name, names)
-    names = names if name is None else [name]
-    require(names, f"{root} holds no sweeps.")
-    require(version is None or len(names) == 1, f"Name the sweep whose version you want: {', '.join(names)}.")
-    ledgers = [versions.Ledger(root, each) for each in names]
-    plans, abouts = zip(*(sweeps.read(ledger, ledger.find(version)) for ledger in ledgers), strict=True)
-    frames = [sweeps.join(Folders(root), plan, thorough=True) for plan in plans]
-    if len(names) == 1:
-        return Results(names[0], frames[0], abouts[0])
-    fields = list(dict.fromkeys(["sweep", *(field for about in abouts for field in about["fields"])]))
-    rows = sweeps.concatenate([frame.assign(sweep=each) for each, frame in zip(names, frames, strict=True)], fields)
-    maximized = [metric for about in abouts for metric in about.get("maximized", ())]
-    return Results(", ".join(names), rows, {"task": "", "fields": fields, "maximized": maximized, "notes": {}})

@@ -25,11 +25,12 @@ class Table:
 
 @dataclasses.dataclass
 class Findings:
-    """`headline` is the finding in plain words. `remarks` say what was assumed or left out."""
+    """`headline` is the finding in plain words. `flags` call for action. `remarks` say what else there is to know."""
 
     headline: list[str] = dataclasses.field(default_factory=list)
     judgements: list[Judgement] = dataclasses.field(default_factory=list)
     exhibits: list[Figure | Table] = dataclasses.field(default_factory=list)
+    flags: list[str] = dataclasses.field(default_factory=list)
     remarks: list[str] = dataclasses.field(default_factory=list)
 
     def tally(self) -> dict[str, int]:

@@ -1,204 +1,205 @@
-"""The figures and tables that any sweep gets, with no plotting code from its author."""
+"""The report that any sweep gets, with no plotting code from its author. It leads with the answer."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.colors import LogNorm
 
-from jaxsweep.report import style
+from jaxsweep.report import comparison, figures
 from jaxsweep.report.findings import Figure, Findings, Table
-from jaxsweep.report.intervals import estimate
-from jaxsweep.report.statistics import comparable, group_numbers, of_survivors, rank
-from jaxsweep.report.tables import cell, settings
+from jaxsweep.report.intervals import Estimate, estimate
+from jaxsweep.report.question import MOST_METHODS, Question
+from jaxsweep.report.statistics import by_seed, summarize
+from jaxsweep.report.tables import cell, listed, settings
 
-MAX_METRICS, MAX_AXES = 12, 6
-_MAX_LEVELS, _MAX_POINTS, _RANKED = 30, 5000, 5
-_SURVIVORS = (
-    " A mean is withheld where it would gain from leaving out runs that are not ok. "
-    "A setting that has such runs at every point is left out of all of them."
-)
+MAX_METRICS = 12
+_AXES_DRAWN, _RANKED, _METRICS_IN_HEADLINE, _MOST_CELLS_ON_A_SIDE = 3, 5, 3, 300
 
 
-def findings(table: pd.DataFrame, axes: Sequence[str], metrics: Sequence[str]) -> Findings:
-    ok = table[table["status"] == "ok"]
-    metrics = [metric for metric in metrics if np.isfinite(ok[metric].astype(float)).any()]
-    found = Findings()
-    if flat := [metric for metric in metrics if len(ok) > 1 and ok[metric].nunique() == 1]:
-        found.remarks.append(f"The same in every run: {', '.join(f'{m} ({cell(ok[m].max())})' for m in flat)}.")
-        metrics = [metric for metric in metrics if metric not in flat] or metrics[:1]
-    for kind, names, limit in (("metrics", metrics, MAX_METRICS), ("axes", axes, MAX_AXES)):
-        if names[limit:]:
-            found.remarks.append(f"Only {limit} {kind} are drawn. Left out: {', '.join(names[limit:])}.")
-    for metric in metrics[:MAX_METRICS]:
-        runs = _usable(table, metric)
-        if not axes:
-            spread = estimate(runs[metric]).text()
-            left_out = f" It leaves out {len(table) - len(ok):,} that did not end ok." if len(ok) < len(table) else ""
-            found.headline.append(f"The mean of {metric} over {len(runs):,} seed(s) is {spread}.{left_out}")
-            found.exhibits.append(_over_seeds(runs, metric))
-            continue
-        found.exhibits.append(_against_axes(table, axes, axes[:MAX_AXES], metric))
-        gridded = [axis for axis in axes[:MAX_AXES] if 1 < runs[axis].nunique() <= 10 * _MAX_LEVELS]
-        if len(gridded) > 1:
-            found.exhibits.append(_heat_maps(table, axes, gridded, metric))
-        ends = {end: rank(table, axes, metric, end == "highest") for end in ("lowest", "highest")}
-        shown = min(_RANKED, (ends["lowest"]["eligible"].sum() + 1) // 2)
-        ends = {end: ranked.head(shown) for end, ranked in ends.items()}
-        if len(ends["lowest"]):
-            found.headline.append(_extremes(ends, len(axes), metric))
-            found.exhibits.append(_best(ends, metric))
-    found.headline = found.headline[:4]
-    return found
+def has_values(table: pd.DataFrame, metric: str) -> bool:
+    return bool(((table["status"] == "ok") & np.isfinite(table[metric].astype(float))).any())
 
 
 def against(table: pd.DataFrame, axes: Sequence[str], drawn: Sequence[str], metrics: Sequence[str]) -> list[Figure]:
-    """Each metric against some of a sweep's axes."""
-    return [_against_axes(table, axes, drawn[:MAX_AXES], name) for name in metrics if len(_usable(table, name))]
+    """Each metric against some of a study's axes."""
+    return [
+        figures.pooled(table, axes, drawn[: figures.MAX_PANELS], name) for name in metrics if has_values(table, name)
+    ]
 
 
-def _usable(table: pd.DataFrame, metric: str) -> pd.DataFrame:
-    return table[(table["status"] == "ok") & np.isfinite(table[metric].astype(float))]
+def findings(questions: Sequence[Question], directed: Mapping[str, bool], curves: Sequence[Figure]) -> Findings:
+    """The first question leads. `directed` says for each raw metric whether it is known which way is better."""
+    found, lead = Findings(), questions[0]
+    if not lead.choices:
+        found.headline = [_mean(question) for question in questions[: _METRICS_IN_HEADLINE + 1]]
+        found.exhibits = [figures.over_seeds(each.table.query("status == 'ok'"), each.metric) for each in questions]
+        found.exhibits += curves
+        return found
+    found.headline.append(_best(lead) if directed[lead.raw] else _extremes(lead))
+    found.exhibits = [overview(lead), *curves]
+    if lead.method and directed[lead.raw]:
+        pairs = comparison.compare(lead.table, lead.method, lead.choices, lead.over, lead.metric, lead.maximize)
+        found.headline.append(_verdict(lead, lead.method, pairs))
+        found.exhibits += [_methods(lead, lead.method), _pairs(lead, lead.method, pairs)]
+    found.headline.append(_what_matters(lead))
+    found.flags = _edges(lead) if directed[lead.raw] else []
+    found.exhibits += [_effects(lead), _leaders(lead, directed[lead.raw])]
+    amounts = [axis for axis in _amounts(lead) if lead.table[axis].nunique() <= _MOST_CELLS_ON_A_SIDE]
+    if len(amounts) > 1 and lead.table.groupby(amounts[0])[amounts[1]].nunique().max() > 1:
+        found.exhibits.append(figures.heat_map(lead, *amounts[:2], lead.method))  # type: ignore[call-arg, arg-type]
+    for place, question in enumerate(questions[1:], 1):
+        if place < _METRICS_IN_HEADLINE:
+            found.remarks.append(_best(question) if directed[question.raw] else _extremes(question))
+        found.exhibits.append(overview(question))
+    return found
 
 
-def _extremes(ends: Mapping[str, pd.DataFrame], axes: int, metric: str) -> str:
-    def describe(end: str) -> str:
-        row = ends[end].astype(object).iloc[0]
-        return f"at {settings(row.iloc[:axes])} (mean {cell(row['mean'])})"
-
-    if describe("lowest") == describe("highest"):
-        return f"Among the runs that ended ok, {metric} ranks first both ways {describe('lowest')}."
-    return f"{metric} is lowest {describe('lowest')} and highest {describe('highest')}."
+def _amounts(question: Question) -> list[str]:
+    return [axis for axis in question.deciding if axis != question.method]
 
 
-def _best(ends: Mapping[str, pd.DataFrame], metric: str) -> Table:
-    frame = pd.concat(ends, names=["ranked as"]).reset_index(level=0)
+def colouring(question: Question) -> str | None:
+    """The axis that colours a figure: the method, or else one that matters and has few values."""
+    few = [axis for axis in question.deciding if question.table[axis].nunique(dropna=False) <= MOST_METHODS]
+    return question.method or next(iter(few), None)
+
+
+def overview(question: Question) -> Figure:
+    """The metric against the axes that matter most."""
+    xs, hue = _amounts(question)[: 1 if question.environments else _AXES_DRAWN], question.method
+    if len(xs) == 2 and hue is None and question.table[xs[1]].nunique(dropna=False) <= MOST_METHODS:
+        xs, hue = xs[:1], xs[1]
+    return figures.sensitivity(question, xs or [hue or next(iter(question.effects))], hue)
+
+
+def _estimate(question: Question, runs: pd.DataFrame) -> Estimate:
+    return estimate(by_seed(runs, [], question.metric, question.over)[1].mean(axis=1))
+
+
+def _across(question: Question, runs: pd.DataFrame) -> str:
+    repeats = [f"{runs[axis].nunique(dropna=False):,} values of {axis}" for axis in question.over]
+    return listed([*repeats, f"{runs['seed'].nunique():,} seed(s)"])
+
+
+def _mean(question: Question) -> str:
+    ok = question.table[question.table["status"] == "ok"]
+    left_out = len(question.table) - len(ok)
+    text = f"The mean of {question.metric} over {_across(question, ok)} is {_estimate(question, ok).text()}."
+    return text + (f" It leaves out {left_out:,} that did not end ok." if left_out else "")
+
+
+def _setting(question: Question, runs: pd.DataFrame) -> str:
+    shown = [axis for axis in question.choices if axis not in question.pooled] or question.choices
+    return settings(runs[list(shown)].astype(object).iloc[0])
+
+
+def _best(question: Question) -> str:
+    runs, way = question.tuned([], pooling=False), "highest" if question.maximize else "lowest"
+    if (runs["status"] != "ok").any():
+        return f"No configuration has a finite {question.raw} in all of its runs, so none is ranked."
+    value = f"{_estimate(question, runs).text('.4g')} over {_across(question, runs)}"
+    return f"{question.metric} is {way} at {_setting(question, runs)}: {value}."
+
+
+def _extremes(question: Question) -> str:
+    def end(maximize: bool) -> str:
+        row = question.ranked(maximize).astype(object).iloc[0]
+        return f"at {settings(row.iloc[: len(question.choices)])} (mean {cell(row['mean'])})"
+
+    if end(False) == end(True):
+        return f"Among the runs that ended ok, {question.metric} ranks first both ways {end(False)}."
+    return f"{question.metric} is lowest {end(False)} and highest {end(True)}."
+
+
+def _verdict(question: Question, method: str, pairs: pd.DataFrame) -> str:
+    """The method whose best configuration ranks first, against each of the others."""
+    leader = question.tuned([], pooling=False)[method].iloc[0]
+    wins, ties, unknown = list[str](), list[str](), list[str]()
+    for pair in pairs.itertuples():
+        names = [settings({method: level}) for level in (pair.first, pair.second)]
+        if (own := settings({method: leader})) in names:
+            other, sign = names[1 - names.index(own)], 1 if (names[0] == own) == question.maximize else -1
+            gain = Estimate(sign * pair.difference, *sorted([sign * pair.low, sign * pair.high]))
+            kind = unknown if np.isnan(gain.low) else wins if gain.low > 0 else ties
+            kind.append(other if kind is unknown else f"{other} (by {gain.text('.2g')})")
+    claims = {
+        "beats": wins,
+        "is not clearly better than": ties,
+        "has too few usable seeds to be compared with": unknown,
+    }
+    said = "; it ".join(f"{claim} {listed(others)}" for claim, others in claims.items() if others)
+    tuned = [axis for axis in question.choices if axis != method]
+    how = f", with each tuned over {listed(tuned)} and scored on other seeds" if tuned and (wins or ties) else ""
+    return f"{own} {said}{how}."
+
+
+def _what_matters(question: Question) -> str:
+    def named(verdict: str) -> list[str]:
+        return [axis for axis, effect in question.effects.items() if effect.matters == verdict]
+
+    shares = [f"{axis} ({question.effects[axis].share:.0%})".replace("(0%)", "(under 1%)") for axis in named("yes")]
+    parts = [
+        f"What matters, by its share of the variation: {listed(shares)}." if shares else "No axis clearly matters."
+    ]
+    parts += [f"The effect of {listed(named('unclear'))} is unclear."] if named("unclear") else []
+    parts += [f"No effect of {listed(named('no'))} was found."] if named("no") else []
+    return " ".join(parts)
+
+
+def _edges(question: Question) -> list[str]:
+    flags = []
+    for method, axis, value, end in question.edges():
+        whose = f"With {settings({question.method: method})}, the" if question.method else "The"
+        wider = "higher" if end == "high" else "lower"
+        flags.append(f"{whose} best {axis}, {cell(value)}, is at the {end} end of its range. Try {wider} values.")
+    return flags
+
+
+def _methods(question: Question, method: str) -> Table:
+    runs = question.tuned([method], pooling=False)
+    shown = [method, *(axis for axis in question.deciding if axis != method)]
+    kinds = ["mean", "iqm"] if question.environments else ["mean"]
+    summary = summarize(runs, shown, question.metric, kinds, over=question.over)
+    frame = summary.iloc[:, : len(shown)].copy()
+    for kind in kinds:
+        ends = summary[[kind, f"{kind}_low", f"{kind}_high"]].itertuples(index=False)
+        frame[{"mean": "mean", "iqm": "interquartile mean"}[kind]] = [Estimate(*each).text(".4g") for each in ends]
+    caption = f"Each {method} at its best settings, and its {question.metric} there with a 95% interval."
+    return Table(f"tuned_{question.metric}", caption, frame)
+
+
+def _pairs(question: Question, method: str, pairs: pd.DataFrame) -> Table:
+    caption = (
+        f"The first {method}'s {question.metric} less the second's. Settings are chosen on some seeds and scored on "
+        "others, so more settings bring no luck. The 95% intervals hold for all pairs together."
+    )
+    return Table(f"compare_{question.metric}", caption, pairs)
+
+
+def _effects(question: Question) -> Table:
+    rows = [
+        (axis, effect.matters, f"{effect.share:.1%}", question.cost(axis) if effect.matters != "no" else np.nan)
+        for axis, effect in question.effects.items()
+    ]
+    caption = (
+        f"How much each axis matters. Its share is that of the variation in the rank of {question.metric}; axes that "
+        "act together both count that part. Its worst value loses so much against its best, with the rest tuned."
+    )
+    frame = pd.DataFrame(rows, columns=["axis", "matters", "share", "its worst value loses"])
+    return Table(f"importance_{question.metric}", caption, frame)
+
+
+def _leaders(question: Question, is_directed: bool) -> Table:
+    ways = {"lowest": False, "highest": True}
+    ends = {end: question.ranked(way) for end, way in ways.items() if way == question.maximize or not is_directed}
+    eligible = next(iter(ends.values()))["eligible"].sum()
+    shown = min(_RANKED, (eligible + len(ends) - 1) // len(ends))
+    frame = pd.concat({end: ranked.head(shown) for end, ranked in ends.items()}, names=["ranked as"]).reset_index(
+        level=0
+    )
     frame = frame.drop(columns=["runs", "excluded", "eligible"]).rename(columns={"sem": "standard error"})
     caption = (
-        f"The configurations with the lowest and the highest {metric}. The score is the mean over seeds, "
+        f"The configurations with the {' and the '.join(ends)} {question.metric}. The score is the mean over seeds, "
         "made worse by one standard error. Configurations with an excluded run are not ranked."
     )
-    return Table(f"best_{metric}", caption, frame)
-
-
-def _over_seeds(runs: pd.DataFrame, metric: str) -> Figure:
-    figure, (axes,) = style.panels()
-    values = runs[metric].astype(float)
-    if len(runs) <= _MAX_LEVELS:
-        axes.plot(range(len(runs)), values, "o")
-        style.name_ticks(axes, "x", list(runs["seed"]))
-        axes.set(xlabel="seed", ylabel=style.plain(metric))
-    else:
-        axes.hist(values, bins=40)
-        axes.set(xlabel=style.plain(metric), ylabel="seeds")
-    return Figure(f"{metric}_by_seed", f"{metric} across seeds.", figure)
-
-
-def _against_axes(runs: pd.DataFrame, axes: Sequence[str], shown: Sequence[str], metric: str) -> Figure:
-    few = [axis for axis in axes if runs[axis].nunique(dropna=False) <= len(style.COLOURS)]
-    split = len(axes) == 2 and bool(few)
-    figure, drawn = style.panels(len(shown), size=(3.6, 3.5 if split else 2.9))
-    pooled = False
-    for panel, axis in zip(drawn, shown, strict=True):
-        numeric = pd.api.types.is_numeric_dtype(runs[axis]) and runs[axis].dtype != bool
-        numeric = numeric and bool(np.isfinite(runs[axis]).all())
-        codes, levels = pd.factorize(runs[axis], use_na_sentinel=False)
-        placed = runs.assign(_x=runs[axis] if numeric else codes)
-        hue = next((other for other in few if other != axis), None) if split else None
-        many = len(levels) > _MAX_LEVELS
-        pooled |= len(axes) > 1 and hue is None and not many
-        if not (hue or many) and len(alike := comparable(placed, [axis], axes)):
-            placed = alike
-        parts = placed.groupby(hue, dropna=False) if hue else [(None, placed)]
-        for series, (level, part) in enumerate(parts):
-            label = f" {style.plain(level, 14)}" if hue else None
-            if many:
-                points = _usable(part, metric)
-                points = points.sample(min(len(points), _MAX_POINTS), random_state=0)
-                panel.plot(points["_x"], points[metric], ".", ms=3, alpha=0.5, label=label, rasterized=True)
-            else:
-                style.over_seeds(panel, part, "_x", metric, series, label, join=numeric, pooled=axes)
-        if not numeric:
-            style.name_ticks(panel, "x", list(levels))
-            panel.set_xlim(-0.5, len(levels) - 0.5)
-        elif style.spans_decades(levels):
-            style.log_scale(panel, "x")
-        else:
-            panel.locator_params("x", nbins=4)
-        if style.spans_decades(_usable(runs, metric)[metric]):
-            style.log_scale(panel)
-        panel.set(xlabel=style.plain(axis), ylabel=style.plain(metric))
-        if hue:
-            panel.legend(title=style.plain(hue), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
-    caption = (
-        f"{metric} against each axis: means with 95% intervals over seeds, or each seed's point "
-        f"where there are fewer than {style.FEW_SEEDS}."
-    )
-    if any(runs[axis].nunique() > _MAX_LEVELS for axis in shown):
-        caption += f" An axis with over {_MAX_LEVELS} values shows single runs, {_MAX_POINTS:,} at most."
-    if pooled:
-        caption += f" Where no legend splits them, means are taken over the rest of {', '.join(axes)}."
-    if (runs["status"] != "ok").any():
-        caption += f" A cross at the top marks a point with no mean.{_SURVIVORS if pooled else ''}"
-    return Figure(f"{metric}_by_axis", caption, figure)
-
-
-def _heat_maps(table: pd.DataFrame, axes: Sequence[str], shown: Sequence[str], metric: str) -> Figure:
-    pairs = list(itertools.combinations(shown, 2))[:MAX_AXES]
-    figure, drawn = style.panels(len(pairs), size=(4.0, 3.1))
-    for panel, pair in zip(drawn, pairs, strict=True):
-        runs = comparable(table, pair, axes)
-        runs = runs if len(runs) else table
-        keys = [
-            runs[axis].astype(object).fillna("None").astype(str) if runs[axis].hasnans else runs[axis] for axis in pair
-        ]
-        values = runs[metric].astype(float)
-        counted = (runs["status"] == "ok") & np.isfinite(values)
-        counted &= ~of_survivors(runs, pair, axes)[group_numbers(runs, pair)]
-        means = values.where(counted).groupby(keys).mean().unstack(0)
-        image = style.heat_map(panel, means, norm=LogNorm() if style.spans_decades(means) else None)
-        figure.colorbar(image, ax=panel, label=style.plain(metric))
-    caption = f"The mean of {metric} for pairs of axes, over seeds and any other axes. Grey cells have no mean."
-    if len(axes) > 2 and (table["status"] != "ok").any():
-        caption += _SURVIVORS
-    return Figure(f"{metric}_heat_maps", caption, figure)
-
-
-def learning_curves(runs: pd.DataFrame, axes: Sequence[str], curves: Sequence[Mapping[str, Any]]) -> Figure:
-    """`curves` has the step and the metrics of each row of `runs`. An axis with few values colours them."""
-    names = list(dict.fromkeys(name for curve in curves for name in curve if name != "step"))[:MAX_AXES]
-    few = [axis for axis in axes if runs[axis].nunique(dropna=False) <= len(style.COLOURS)]
-    by = axes if group_numbers(runs, axes).max() < len(style.COLOURS) else few[:1]
-    group = group_numbers(runs, by)
-    figure, drawn = style.panels(len(names), size=(3.6, 3.4))
-    for panel, name in zip(drawn, names, strict=True):
-        for number in range(group.max() + 1):
-            rows = np.flatnonzero(group == number).tolist()
-            label = settings({axis: runs[axis].iloc[rows[0]] for axis in by})
-            lines = [pd.Series(curves[row][name], curves[row]["step"]) for row in rows if name in curves[row]]
-            if lines:
-                values = pd.concat(lines, axis=1).sort_index().interpolate("index", limit_area="inside")
-                low, median, high = values.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
-                colour, marker = style.COLOURS[number], "o" if len(values) < 3 else ""
-                panel.plot(
-                    values.index,
-                    median,
-                    color=colour,
-                    marker=marker,
-                    label=style.plain(label, 60) if by else None,
-                )
-                if len(lines) < style.FEW_SEEDS:
-                    panel.plot(values.index, values, color=colour, linewidth=0.5, alpha=0.5)
-                else:
-                    panel.fill_between(values.index, low, high, color=colour, alpha=0.2, linewidth=0)
-        if style.spans_decades(panel.yaxis.get_data_interval()):
-            style.log_scale(panel)
-        panel.set(xlabel="step", ylabel=style.plain(name))
-    style.legend(figure, columns=len(drawn[:3]) if len(by) > 1 else 2)
-    others = [axis for axis in axes if axis not in by]
-    caption = f"Learning curves of {len(runs):,} run(s): medians with quartiles, or each run if there are few."
-    if others:
-        caption += f" Pooled over {', '.join(others)}."
-    return Figure("learning_curves", caption, figure)
+    return Table(f"best_{question.metric}", caption, frame)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_TAIL = 0.025
+TAIL = 0.025
 Ends = tuple[Any, Any, Any]  # The value, and the low and the high end of its interval.
 
 
@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
         return f"{self.value:{form}}{interval}"
 
 
-def _students_t(freedom: int, tail: float) -> float:
+def students_t(freedom: int, tail: float) -> float:
     from scipy import special  # It takes a while to import.
 
     return special.stdtrit(freedom, 1 - tail)
@@ -45,16 +45,16 @@ def _alone(value: Any) -> Ends:
     return value, value * np.nan, value * np.nan
 
 
-def mean(units: np.ndarray, tail: float = _TAIL) -> Ends:
+def mean(units: np.ndarray, tail: float = TAIL) -> Ends:
     """With Student's interval."""
     value, count = units.mean(-1), units.shape[-1]
     if count < 2:
         return _alone(value)
-    margin = _students_t(count - 1, tail) * units.std(-1, ddof=1) / np.sqrt(count)
+    margin = students_t(count - 1, tail) * units.std(-1, ddof=1) / np.sqrt(count)
     return value, value - margin, value + margin
 
 
-def median(units: np.ndarray, tail: float = _TAIL) -> Ends:
+def median(units: np.ndarray, tail: float = TAIL) -> Ends:
     """With the interval between two of the units, which holds for any distribution. It needs six of them."""
     from scipy import special
 
@@ -64,7 +64,7 @@ def median(units: np.ndarray, tail: float = _TAIL) -> Ends:
     return (value, ordered[..., outside - 1], ordered[..., -outside]) if outside else _alone(value)
 
 
-def interquartile_mean(units: np.ndarray, tail: float = _TAIL) -> Ends:
+def interquartile_mean(units: np.ndarray, tail: float = TAIL) -> Ends:
     """With Tukey and McLaughlin's interval. That covers as little as 93.5%, so its tails are made a fifth thinner."""
     ordered, count = np.sort(units, -1), units.shape[-1]
     middle = ordered[..., count // 4 : count - count // 4]
@@ -72,16 +72,16 @@ def interquartile_mean(units: np.ndarray, tail: float = _TAIL) -> Ends:
     if kept == count:
         return mean(units, tail)
     winsorised = ordered.clip(middle[..., :1], middle[..., -1:])
-    margin = _students_t(kept - 1, 0.8 * tail) * np.sqrt(winsorised.var(-1) * count / (kept * (kept - 1)))
+    margin = students_t(kept - 1, 0.8 * tail) * np.sqrt(winsorised.var(-1) * count / (kept * (kept - 1)))
     return value, value - margin, value + margin
 
 
-def ratio(above: np.ndarray, below: np.ndarray, tail: float = _TAIL) -> Ends:
+def ratio(above: np.ndarray, below: np.ndarray, tail: float = TAIL) -> Ends:
     """That of two paired means, with Fieller's interval. There is none if the lower mean may be zero."""
     top, bottom, count = above.mean(), below.mean(), len(above)
     if count < 2:
         return _alone(top / bottom)
-    spread = np.cov(above, below) / count * _students_t(count - 1, tail) ** 2
+    spread = np.cov(above, below) / count * students_t(count - 1, tail) ** 2
     # The ratios r at which the mean of `above - r * below` may be zero lie between the roots of a r² - 2 b r + c.
     a, b, c = bottom**2 - spread[1, 1], top * bottom - spread[0, 1], top**2 - spread[0, 0]
     if a <= 0:
@@ -90,7 +90,7 @@ def ratio(above: np.ndarray, below: np.ndarray, tail: float = _TAIL) -> Ends:
     return top / bottom, (b - root) / a, (b + root) / a
 
 
-def estimate(*samples: Any, statistic: Callable[..., Ends] = mean, tail: float = _TAIL) -> Estimate:
+def estimate(*samples: Any, statistic: Callable[..., Ends] = mean, tail: float = TAIL) -> Estimate:
     """One of the statistics above, of the units that are finite. Several samples are paired."""
     columns = np.array(samples, float)
     columns = columns[:, np.isfinite(columns).all(axis=0)]
@@ -100,7 +100,7 @@ def estimate(*samples: Any, statistic: Callable[..., Ends] = mean, tail: float =
 def largest(samples: Sequence[Sequence[Any]], statistic: Callable[..., Ends]) -> Estimate:
     """The largest of several estimates. Any one of them may be high by luck, so they share the low end's tail."""
     usual = np.array([estimate(*each, statistic=statistic) for each in samples])
-    lows = [estimate(*each, statistic=statistic, tail=_TAIL / len(samples)).low for each in samples]
+    lows = [estimate(*each, statistic=statistic, tail=TAIL / len(samples)).low for each in samples]
     if np.isnan(lows).any():
         return Estimate(float(usual[:, 0].max()))
     return Estimate(float(usual[:, 0].max()), max(lows), float(usual[:, 2].max()))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxsweep.report import intervals
+from jaxsweep.report import intervals, repeats
 
 STATISTICS = {"mean": intervals.mean, "median": intervals.median, "iqm": intervals.interquartile_mean}
 
@@ -22,12 +22,22 @@ def beside(fields: pd.DataFrame, computed: pd.DataFrame) -> pd.DataFrame:
     return fields.rename(columns={name: f"{name} (field)" for name in computed}).join(computed)
 
 
-def _by_seed(table: pd.DataFrame, by: Sequence[str], metric: str) -> tuple[pd.DataFrame, pd.Series]:
-    """A row for each group with its counts, and the metric's mean in each group and seed."""
-    group = group_numbers(table, by)
+def by_seed(
+    table: pd.DataFrame, by: Sequence[str], metric: str, over: Sequence[str] = ()
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each group with its counts, and the metric's mean in each group and seed, by stratum of `over`.
+
+    A seed that lacks a stratum is left out, as it may lack the hardest.
+    """
+    group, stratum = group_numbers(table, by), group_numbers(table, over)
     values = table[metric].to_numpy(float, na_value=np.nan)
     usable = (table["status"] == "ok").to_numpy() & np.isfinite(values)
-    means = pd.Series(values[usable]).groupby([group[usable], table["seed"].to_numpy()[usable]]).mean()
+    keys = [key[usable] for key in (group, table["seed"].to_numpy(), stratum)]
+    if over:
+        means = pd.Series(values[usable]).groupby(keys).mean().unstack()
+        means = means.reindex(columns=range(stratum.max(initial=0) + 1)).dropna()
+    else:
+        means = pd.Series(values[usable]).groupby(keys[:2]).mean().to_frame()
     groups = table[list(by)].iloc[np.unique(group, return_index=True)[1]].reset_index(drop=True)
     counted = {"seeds": means.index.get_level_values(0), "runs": group[usable], "excluded": group[~usable]}
     counts = {name: np.bincount(np.asarray(x, int), minlength=len(groups)) for name, x in counted.items()}
@@ -58,33 +68,43 @@ def summarize(
     metric: str,
     statistics: Sequence[str] = tuple(STATISTICS),
     axes: Sequence[str] = (),
+    over: Sequence[str] = (),
 ) -> pd.DataFrame:
     """A row for each combination of `by`. Runs that share a combination and a seed are averaged first.
 
-    `axes` tell configurations apart. A row that is `of_survivors` has no values.
+    `axes` tell configurations apart. A row that is `of_survivors` has no values. Across the strata of `over`, the
+    median and the interquartile mean are those of `repeats`.
     """
-    groups, means = _by_seed(table, by, metric)
+    over = [axis for axis in over if axis not in by]
+    groups, means = by_seed(table, by, metric, over)
     names = [f"{name}{end}" for name in statistics for end in ("", "_low", "_high")]
     found = np.full((len(groups), len(names)), np.nan)
     seeds = groups["seeds"].to_numpy()
     for count in np.unique(seeds[seeds > 0]):
-        samples = means.to_numpy()[np.repeat(seeds, seeds) == count].reshape(-1, count)
-        columns = [end for name in statistics for end in STATISTICS[name](samples)]
-        found[seeds == count] = np.stack(columns, axis=1)
+        scores = means.to_numpy()[np.repeat(seeds, seeds) == count].reshape(-1, count, means.shape[1])
+        parts = [
+            repeats.stratified(scores, name).T
+            if over and name in repeats.AGGREGATES
+            else STATISTICS[name](scores.mean(-1))
+            for name in statistics
+        ]
+        found[seeds == count] = np.concatenate(parts).T
     found[of_survivors(table, by, axes)] = np.nan
     return beside(groups, pd.DataFrame(found, columns=names))
 
 
-def rank(table: pd.DataFrame, by: Sequence[str], metric: str, maximize: bool = False) -> pd.DataFrame:
+def rank(
+    table: pd.DataFrame, by: Sequence[str], metric: str, maximize: bool = False, over: Sequence[str] = ()
+) -> pd.DataFrame:
     """Configurations from best to worst. The index holds their `group_numbers`.
 
     The score is the mean over seeds, made worse by one standard error, which exactly cancels the gain
     from one lucky seed. A configuration with a single seed is charged the largest standard deviation of the
-    others. One with an excluded run is not `eligible`, and comes last.
+    others. One with an excluded run, or without some stratum of `over`, is not `eligible`, and comes last.
     """
-    groups, means = _by_seed(table, by, metric)
-    spread = means.groupby(level=0).agg(["mean", "sem", "std"]).reindex(groups.index)
-    sign, eligible = -1 if maximize else 1, groups["excluded"] == 0
+    groups, means = by_seed(table, by, metric, over)
+    spread = means.mean(axis=1).groupby(level=0).agg(["mean", "sem", "std"]).reindex(groups.index)
+    sign, eligible = -1 if maximize else 1, (groups["excluded"] == 0) & (groups["seeds"] > 0)
     unknown_error = np.nan_to_num(spread.pop("std")[eligible].max())
     spread["score"] = spread["mean"] + sign * spread["sem"].fillna(unknown_error)
     spread["eligible"] = eligible

@@ -2,12 +2,13 @@
 
 import contextlib
 import io
+import itertools
 import logging
 import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -25,7 +26,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "os^DvPX"
 GREY = "#555555"
 SEQUENTIAL, DIVERGING = "cividis", "PuOr"
-FEW_SEEDS = 5
+FEW_SEEDS, _NAMED_SERIES = 5, 12
 _SETTINGS: Any = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
@@ -55,11 +56,66 @@ def plain(value: Any, width: int = 40) -> str:
     return (text if len(text) <= width else text[: width - 1] + "…").replace("$", r"\$")
 
 
+def distinct(levels: Sequence[Any], width: int = 40) -> list[str]:
+    """Short labels that still tell the levels apart.
+
+    >>> distinct(["a_long_common_beginning_1", "a_long_common_beginning_2"], 12), distinct([1 / 3, 0.33334])
+    (['…ginning_1', '…ginning_2'], ['0.3333', '0.33334'])
+    """
+    texts = [plain(level, 1000) for level in levels]
+    if len(set(texts)) < len(texts):
+        texts = [str(level).replace("$", r"\$") for level in levels]
+    short = [plain(text.replace(r"\$", "$"), width) for text in texts]
+    if len(set(short)) < len(short):
+        alike = itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+        shared = max(0, len(list(alike)) - 2 * width // 3)
+        short = [plain(("…" if shared else "") + text[shared:].replace(r"\$", "$"), width) for text in texts]
+    return [
+        f"{text} ({short[: place + 1].count(text)})" if short.count(text) > 1 else text
+        for place, text in enumerate(short)
+    ]
+
+
+def combinations(levels: pd.DataFrame) -> list[str]:
+    """A label such as `lr=0.1, batch=8` for each row."""
+    columns = []
+    for name, column in levels.items():
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        texts = distinct([None if pd.isna(value) else value for value in values], 24)
+        columns.append([f"{plain(name, 24)}={texts[code]}" for code in codes])
+    return [", ".join(row) for row in zip(*columns, strict=True)]
+
+
+class Series(NamedTuple):
+    """The look of one line among several."""
+
+    colour: Any
+    marker: str
+    label: str | None
+    place: int
+
+    @classmethod
+    def of(cls, place: int, count: int, label: str | None) -> "Series":
+        """More than there are colours get shades, in order."""
+        colour = COLOURS[place] if count <= len(COLOURS) else mpl.colormaps["viridis"](0.9 * place / (count - 1))
+        is_named = place % math.ceil(count / _NAMED_SERIES) == 0
+        return cls(colour, MARKERS[place % len(MARKERS)], label if is_named else None, place % len(COLOURS))
+
+
+class Inline(Figure):
+    """A figure that a notebook shows, with or without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        with applied():
+            self.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+        return buffer.getvalue()
+
+
 def panels(count: int = 1, columns: int = 3, size: tuple[float, float] = (3.3, 2.8), **shared: Any) -> Any:
     """A figure and a flat list of `count` axes, each about `size` inches."""
     columns = min(count, columns)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(max(4.6, size[0] * columns), size[1] * rows), layout="constrained")
+    figure = Inline(figsize=(max(4.6, size[0] * columns), size[1] * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for unused in axes[count:]:
         unused.remove()
@@ -96,12 +152,38 @@ def log_scale(axes: Axes, which: str = "y") -> None:
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
+def suit_scale(axes: Axes, levels: Any) -> None:
+    """Gives the x-axis the scale on which the levels lie more evenly. A zero may stand beside a logarithmic range."""
+    levels = np.unique(np.asarray(levels, float))
+    positive = levels[levels > 0]
+
+    def widest_gap(places: np.ndarray) -> float:
+        return np.diff(places).max() / np.ptp(places)
+
+    is_wide = len(positive) > 1 and levels[0] >= 0 and positive[-1] >= 4 * positive[0]
+    if is_wide and (
+        widest_gap(np.log(positive)) < 0.9 * widest_gap(positive)
+        or (positive[-1] >= 50 * positive[0] > 0 and len(positive) == 2)
+    ):
+        if levels[0] > 0:
+            log_scale(axes, "x")
+        else:
+            axes.set_xscale("symlog", linthresh=positive[0], linscale=0.6)
+            axes.set_xlim(left=-0.3 * positive[0])
+        if len(levels) <= _NAMED_SERIES:
+            shown = levels[:: math.ceil(len(levels) / 6)]
+            axes.set_xticks(shown, [f"{level:.3g}" for level in shown])
+            axes.set_xticks([], minor=True)
+    else:
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=bool((levels % 1 == 0).all())))
+
+
 def over_seeds(
     axes: Axes,
     runs: pd.DataFrame,
     x: str,
     y: str,
-    series: int = 0,
+    series: int | Series = 0,
     label: str | None = None,
     join: bool = True,
     pooled: Sequence[str] = (),
@@ -113,13 +195,14 @@ def over_seeds(
     summary = summarize(runs, [x], y, ["mean"], pooled)
     place = summary.iloc[:, 0].to_numpy(float)
     order = np.argsort(place)
-    colour, many = COLOURS[series % len(COLOURS)], (summary["seeds"] >= FEW_SEEDS).to_numpy()
-    line = {"marker": MARKERS[series % len(MARKERS)], "linestyle": "-" if join else "none"}
+    look = series if isinstance(series, Series) else Series.of(series % len(COLOURS), 1, label)
+    colour, label, many = look.colour, look.label, (summary["seeds"] >= FEW_SEEDS).to_numpy()
+    line = {"marker": look.marker, "linestyle": "-" if join else "none"}
     axes.plot(place[order], summary["mean"].to_numpy()[order], color=colour, label=label, **line)  # type: ignore[arg-type]
     axes.vlines(place[many], summary["mean_low"][many], summary["mean_high"][many], color=colour, linewidth=1.2)
     withheld = (summary["mean"].isna() & (summary["excluded"] > 0)).to_numpy()
     if pooled:
-        height = np.full(withheld.sum(), 0.97 - 0.04 * series)
+        height = np.full(withheld.sum(), 0.97 - 0.04 * look.place)
         axes.plot(place[withheld], height, "x", color=colour, transform=axes.get_xaxis_transform())
     few = runs[runs[x].isin(place[~many & ~withheld]) & (runs["status"] == "ok")]
     points = few[y].astype(float).groupby([few[x], few["seed"]]).mean()
@@ -129,7 +212,7 @@ def over_seeds(
 def name_ticks(axes: Axes, which: str, levels: Sequence[Any]) -> None:
     """Labels the positions 0, 1, … with `levels`, or with as many of them as fit."""
     shown = range(0, len(levels), math.ceil(len(levels) / 12))
-    labels = [plain(levels[index], 18) for index in shown]
+    labels = distinct([levels[index] for index in shown], 18)
     tilted = which == "x" and len(labels) * (max(map(len, labels)) + 1) > 36
     turn = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if tilted else {}
     getattr(axes, f"set_{which}ticks")(shown, labels, **turn)

@@ -1,6 +1,7 @@
 """Tables as text. Whatever a user wrote stays text in a spreadsheet and in LaTeX."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,14 @@ def settings(fields: Any) -> str:
     'lr=0.1, clip=None'
     """
     return ", ".join(f"{name}={'None' if pd.isna(value) else cell(value)}" for name, value in fields.items())
+
+
+def listed(names: Sequence[str]) -> str:
+    """
+    >>> listed(["a"]), listed(["a", "b", "c"])
+    ('a', 'a, b and c')
+    """
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def cells(frame: pd.DataFrame) -> list[list[str]]:

@@ -51,12 +51,21 @@ class Advanced(NamedTuple):
     seconds: float | None = None
 
 
+class Measured(NamedTuple):
+    """The curves so far of runs that have not ended, as they will be stored."""
+
+    folder: str
+    identities: np.ndarray
+    curves: Arrays
+
+
 class Paused(NamedTuple):
     """The states of runs, which they can go on from. A listener may hold `spare` bytes without breaking the budget.
 
     Attributes:
         stride: That of the curves in the states.
         is_last: The runs end or wait here, so there is no hurry.
+        measured: Their curves, for whoever looks at the store meanwhile.
     """
 
     trajectory: str
@@ -67,6 +76,7 @@ class Paused(NamedTuple):
     seconds: np.ndarray
     is_last: bool
     spare: int
+    measured: Measured
 
 
 class Released(NamedTuple):
@@ -103,7 +113,7 @@ class Ended(NamedTuple):
     """Closes a round, also one that was stopped."""
 
 
-Event = Queued | Compiled | Tried | Tuned | Advanced | Paused | Released | Finished | Failed | Ended
+Event = Queued | Compiled | Tried | Tuned | Advanced | Measured | Paused | Released | Finished | Failed | Ended
 Listener = Callable[[Event], None]
 
 

@@ -80,7 +80,8 @@ class Prepared(NamedTuple):
 class Scheduler:
     """It keeps a sweep's executables, the shared data on the devices, and how each program's tuning ended."""
 
-    def __init__(self, shared: Any, chunk_size: int | None) -> None:
+    def __init__(self, shared: Any, chunk_size: int | None, watched: bool) -> None:
+        self._watched = watched
         self._shared, self._chunk_size, self._executables = shared, chunk_size, Executables()
         self._placed: dict[Any, Any] = {}
         self._tuners: dict[str, Tuner] = {}
@@ -170,7 +171,7 @@ class Scheduler:
         if key not in self._placed:
             self._placed.clear()
             self._placed[key] = batch.replicate(self._shared)
-        return Worker(assignment, batch, executables, self._placed[key], line, tuned.settings.name)
+        return Worker(assignment, batch, executables, self._placed[key], line, tuned.settings.name, self._watched)
 
     def _fitted(self, prepared: Prepared, tuned: Tuner, line: Line) -> tuple[Tuner, Worker]:
         """Narrows a batch until it fits the budget. A TPU's compiler says so itself if it cannot."""

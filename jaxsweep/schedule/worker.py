@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxsweep.compile import curves
 from jaxsweep.compile.executables import Batch, Executable
+from jaxsweep.compile.outputs import curve_arrays
 from jaxsweep.compile.program import slot_name
 from jaxsweep.compile.stages import Stepped
 from jaxsweep.describe.groups import Inputs
@@ -34,7 +35,10 @@ CHECKPOINT_SECONDS, _CHECKPOINT_SHARE, _WRITTEN_BYTES_PER_SECOND = (3.0, 50.0), 
 
 @dataclasses.dataclass(frozen=True)
 class Worker:
-    """`shared` is the sweep's data on the batch's devices. A worker that is only timed has no `finish`."""
+    """`shared` is the sweep's data on the batch's devices. A worker that is only timed has no `finish`.
+
+    If it is `watched`, it reports the curves after each segment.
+    """
 
     assignment: Assignment
     batch: Batch
@@ -42,6 +46,7 @@ class Worker:
     shared: Any
     line: events.Line
     effort: str
+    watched: bool
 
     @property
     def memory(self) -> int:
@@ -212,6 +217,10 @@ class Worker:
                 chunk, segment = chunk.after(seconds, step=last, carry=segment.result()), None
                 pace, reported = seconds / steps, reported + seconds
                 self._report(len(chunk), steps, seconds)
+                for measured in (
+                    self._measured(chunk) if self.watched and chunk.step < self.assignment.span.until else ()
+                ):
+                    self.line.emit(measured)
         except (KeyboardInterrupt, HostStoppedError):
             latest = chunk if segment is None else self._reclaimed(chunk, segment, last)
             if latest is not None and latest.step > saved_step:
@@ -219,12 +228,22 @@ class Worker:
             raise
         return chunk, reported, saved_step > 0
 
+    def _measured(self, chunk: Chunk, chosen: np.ndarray | None = None) -> Iterator[events.Measured]:
+        """One for each member."""
+        run, span = self.assignment.program.run, self.assignment.span
+        assert isinstance(run, Stepped)
+        so_far, stops = chunk.fetched((run.curves_of(chunk.carry), run.stopped_steps(chunk.carry)))
+        arrays = curve_arrays(so_far, len(chunk), span.steps, chunk.step, stops)
+        for place, rows in chunk.by_member(chosen):
+            own = {path: array[rows] for path, array in arrays.items()}
+            yield events.Measured(self.assignment.members[place].name, chunk.identities[rows], own)
+
     def _pause(self, chunk: Chunk, chosen: np.ndarray | None = None, is_last: bool = False) -> None:
         carry, step, stride = chunk.fetched(chunk.carry), chunk.step, self._stride
-        for place, rows in chunk.by_member(chosen):
+        for (place, rows), measured in zip(chunk.by_member(chosen), self._measured(chunk, chosen), strict=True):
             trajectory, own = self.assignment.members[place].trajectory, [leaf[rows] for leaf in carry]
             runs, seconds = chunk.trajectories[rows], chunk.seconds[rows]
-            self.line.emit(events.Paused(trajectory, runs, step, stride, own, seconds, is_last, self._spare))
+            self.line.emit(events.Paused(trajectory, runs, step, stride, own, seconds, is_last, self._spare, measured))
 
     def _reclaimed(self, chunk: Chunk, segment: Future[Any], last: int) -> Chunk | None:
         """The latest state while a segment is under way. One that was donated is back only when that has ended."""

@@ -7,23 +7,26 @@ from pathlib import Path
 import pandas as pd
 
 from jaxsweep.errors import StoreError, is_whole, require, unknown
-from jaxsweep.store import files, index, sweeps, versions
+from jaxsweep.store import changes, files, index, sweeps, versions
 from jaxsweep.store.runs import Folders
 from jaxsweep.store.versions import Ledger, Version
 
 
 def stored(store: str | Path) -> pd.DataFrame:
-    """A row for each version of each sweep, with its finished and unfinished runs."""
+    """A row for each version of each sweep, with its finished and unfinished runs, and what `changed` in it."""
     root = sweeps.open_store(store)
     rows = []
     for name in versions.names(root):
         ledger = Ledger(root, name)
+        before = None
         for version in sorted(ledger.versions, key=lambda version: version.number):
-            plan, _ = sweeps.read(ledger, version)
+            plan, about = sweeps.read(ledger, version)
             finished = sweeps.join(Folders(root), plan, thorough=True)["status"].isin(["ok", "diverged", "pruned"])
             started = pd.Timestamp(version.used, tz="UTC").floor("s")
-            rows.append((name, version.number, finished.sum(), (~finished).sum(), started))
-    return pd.DataFrame(rows, columns=["name", "version", "finished", "unfinished", "started"])
+            now = about | version.evidence.about()
+            changed, before = changes.between(before, now) if before else "", now
+            rows.append((name, version.number, finished.sum(), (~finished).sum(), started, changed))
+    return pd.DataFrame(rows, columns=["name", "version", "finished", "unfinished", "started", "changed"])
 
 
 def merge(store: str | Path, source: str | Path) -> int:

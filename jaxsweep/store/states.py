@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsweep.store import files, index
+from jaxsweep.store import arrays, files, index
 from jaxsweep.store.runs import ProgramFolder, stack
-from jaxsweep.values.paths import STATE
+from jaxsweep.values.paths import STATE, Arrays
+
+_READS = 3
 
 
 class StateFolder:
@@ -48,16 +50,24 @@ class StateFolder:
         return None
 
     def add(
-        self, runs: np.ndarray, step: int, stride: int, carries: Sequence[Sequence[np.ndarray]], seconds: np.ndarray
+        self,
+        runs: np.ndarray,
+        step: int,
+        stride: int,
+        carries: Sequence[Sequence[np.ndarray]],
+        seconds: np.ndarray,
+        measured: Sequence[tuple[str, np.ndarray, Arrays]],
     ) -> None:
-        """`carries` are the states of the runs in parts."""
+        """`carries` are the states of the runs in parts. `measured` has each part's folder, identities and curves."""
         rows = pd.DataFrame({"run": files.text(runs), "step": step, "stride": stride, "_seconds": seconds})
+        rows["base"] = np.concatenate([[folder] * len(identities) for folder, identities, _ in measured])
+        rows["identity"] = files.text(np.concatenate([identities for _, identities, _ in measured]))
         ends = np.cumsum([len(carry[0]) for carry in carries])
         # With these, no two files have the same arrays, and each can go without the other.
         marks = [np.c_[index.keys(part), np.full(len(part), step, np.uint64)] for part in np.split(runs, ends[:-1])]
         parts: list[Any] = [
-            {("_runs",): mark} | {(STATE, place): leaf for place, leaf in enumerate(carry)}
-            for mark, carry in zip(marks, carries, strict=True)
+            {("_runs",): mark} | {(STATE, place): leaf for place, leaf in enumerate(carry)} | curves
+            for mark, carry, (_, _, curves) in zip(marks, carries, measured, strict=True)
         ]
         self._folder.add(rows, parts, {})
         self.drop(runs, step)
@@ -74,3 +84,25 @@ class StateFolder:
             if set(rows["run"]) <= passed.union(later["run"]):
                 path.unlink(missing_ok=True)
                 Path(rows["_arrays"].iloc[0]).unlink(missing_ok=True)
+
+
+def curves_so_far(store: Path, trajectories: Sequence[str], pending: pd.DataFrame) -> dict[int, Any]:
+    """For each of some planned rows that has a checkpoint, the curves in its latest."""
+    row_of = dict(zip(zip(pending["_base"], pending["run"], strict=True), pending.index, strict=True))
+    found: dict[int, Any] = {}
+    for trajectory in trajectories if row_of else ():
+        folder = ProgramFolder(store / "states" / Path(trajectory).name)
+        for _ in range(_READS):
+            with contextlib.suppress(FileNotFoundError):  # A running sweep has replaced it meanwhile.
+                for _, frame in folder.frames(None):
+                    found |= _curves_in(frame, row_of)
+                break
+    return dict(sorted(found.items()))
+
+
+def _curves_in(frame: pd.DataFrame, row_of: dict[tuple[str, str], int]) -> dict[int, Any]:
+    runs = zip(frame.get("base", ()), frame.get("identity", ()), strict=True)
+    rows = {place: row_of[run] for place, run in enumerate(runs) if run in row_of}
+    stacked = arrays.read(Path(frame["_arrays"].iloc[0]), None, "curves") if rows else {}
+    own = {row: arrays.nest({path: array[place] for path, array in stacked.items()}) for place, row in rows.items()}
+    return {row: tree["curves"] for row, tree in own.items() if tree}

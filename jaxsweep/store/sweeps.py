@@ -13,6 +13,7 @@ from jaxsweep.store import files
 from jaxsweep.store.runs import Folders
 from jaxsweep.store.versions import Evidence, Ledger, Version
 from jaxsweep.values import blocks, labels, rounding
+from jaxsweep.values.aims import Aims
 from jaxsweep.values.digests import digest
 
 FORMAT = 1
@@ -58,13 +59,24 @@ def record(store: Path, name: str, plan: pd.DataFrame, about: dict[str, Any]) ->
         version.add(manifest, evidence, now)
 
 
+def aims(store: Path, name: str) -> Aims:
+    """Those of the sweep's latest call."""
+    ledger = Ledger(store, name)
+    latest = ledger.paths(ledger.versions[-1])[-1:] if ledger.versions else []
+    return next((Aims.read(files.read_about(path)) for path in latest if files.intact(path)), Aims())
+
+
 def read(ledger: Ledger, version: Version) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The runs of all of a version's calls, and what the latest call said of itself."""
     paths = list(filter(files.intact, ledger.paths(version)))
     if not paths:
         raise StoreError(f"The record of '{ledger.name}' is damaged. Run the sweep again to restore it.")
-    about = files.read_about(paths[-1])
-    return combine([files.read_frame(path) for path in paths], about["fields"]), about
+    about, plans = files.read_about(paths[-1]), [files.read_frame(path) for path in paths]
+    # A call may name a part of a config that another does not.
+    about["fields"] = list(
+        dict.fromkeys(name for plan in plans[::-1] for name in plan.columns[: plan.columns.get_loc("seed")])
+    )
+    return combine(plans, about["fields"]), about
 
 
 def concatenate(frames: Sequence[pd.DataFrame], fields: Sequence[str]) -> pd.DataFrame:

@@ -56,18 +56,26 @@ def fingerprint(value: Any) -> Fingerprint:
     return Fingerprint(walk.digest.hexdigest()[:32], walk.complete)
 
 
-def of_task(task: Any, parts: Iterable[Any]) -> str:
-    """The digest of a task's code. Its own package is followed even if installed, and its defaults are left out."""
+class Code(NamedTuple):
+    """`parts` say what has changed: a digest of each function's own instructions, and each number that one names."""
+
+    digest: str
+    parts: dict[str, str]
+
+
+def of_task(task: Any, parts: Iterable[Any]) -> Code:
+    """A task's code. Its own package is followed even if installed, and its defaults are left out."""
     walk = _Walk(package=(getattr(task, "__module__", None) or "").partition(".")[0])
     walk.without_defaults = inspect.unwrap(task)
     walk.add([task, *parts])
-    return walk.digest.hexdigest()[:32]
+    return Code(walk.digest.hexdigest()[:32], walk.parts)
 
 
 class _Walk:
     def __init__(self, package: str) -> None:
         self.digest, self.complete = hashlib.sha256(), True
         self.without_defaults: Any = None
+        self.parts: dict[str, str] = {}
         self._package = package
         self._seen: dict[int, tuple[int, Any]] = {}  # Holding an object keeps its id from being used again.
 
@@ -192,13 +200,19 @@ class _Walk:
             return
         scopes = {"LOAD_GLOBAL": function.__globals__, "LOAD_NAME": function.__globals__, "LOAD_DEREF": closure}
         instructions = list(_instructions(function.__code__))
+        own = [(each.opname, each.argval) for each in instructions if isinstance(each.argval, _PLAIN)]
+        name = f"{function.__qualname__.rpartition('<locals>.')[2]}()"
+        self.parts[name] = hashlib.sha256(repr((self.parts.get(name), own)).encode()).hexdigest()[:8]
         for place, each in enumerate(instructions):
             self._text(each.opname)
             if not isinstance(each.argval, types.CodeType):
                 self.add(each.argval)
             if each.opname in scopes and each.argval in scopes[each.opname]:
                 following = instructions[place + 1 : place + _LOOK_AHEAD]
-                self.add(self._part_read(scopes[each.opname][each.argval], following))
+                read = self._part_read(value := scopes[each.opname][each.argval], following)
+                self.add(read)
+                if type(value) in (bool, int, float):  # Text is left out, as it may be a secret.
+                    self.parts[each.argval] = repr(value)
             elif each.opname == "IMPORT_NAME":
                 self._imported(each.argval)
 

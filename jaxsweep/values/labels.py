@@ -26,11 +26,13 @@ class Origin:
 
     Attributes:
         fixed: The label of each field that has one value in all rows.
+        repeated: The labels of each axis that a row stands for all values of.
         values: For each field, the values behind its labels, if they are still at hand.
     """
 
     KEY = "jaxsweep"
     fixed: dict[str, Any]
+    repeated: dict[str, list[Any]]
     values: Mapping[str, Mapping[str, Any]]
 
     def __deepcopy__(self, memo: Any) -> "Origin":

@@ -97,7 +97,6 @@ def test_a_failed_group_gives_a_report_and_a_nonzero_status():
         ("+experiment=linear_gaussian system.a_e=1.2", "system.a_e=1.2 is unstable"),
         ("+experiment=linear_gaussian seeds=[4294967296]", "A seed must be"),
         ("+experiment=linear_gaussian seeds=100000", "the limit is 5,000,000"),
-        ("-m +experiment=linear_gaussian seeds=1,2", "Give a count"),
         ("+experiment=linear_theory system.q_s=0", "system.q_s=0.0 is a noise variance"),
         ("+experiment=duffing_gru system.sigma_e=-1", "system.sigma_e=-1.0 must be positive"),
         (

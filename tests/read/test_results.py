@@ -85,8 +85,8 @@ def test_a_pooled_mean_never_gains_from_runs_that_diverged():
 
     results = jaxsweep.sweep(run, {"lr": [0.25, 1], "hard": [0, 1], "other": [0, 1]}, 5)
     np.testing.assert_array_equal(results.summary(by="lr")["mean"], [5.75, np.nan])
-    by_axis, heat_maps, _ = generic.findings(results.table, results.axes, ["loss"]).exhibits
+    (by_axis,) = generic.against(results.table, results.axes, results.axes, ["loss"])
     lr, _, other = (panel.lines[0].get_ydata() for panel in by_axis.drawing.axes)
     np.testing.assert_array_equal(lr, [5.75, np.nan])
     np.testing.assert_allclose(other, [11.5 / 3, 14.5 / 3])  # Both without the setting that diverges at both.
-    assert heat_maps.drawing.axes[1].images[0].get_array().mask.tolist() == [[False, True]] * 2
+    assert results.plot(x="lr", y="hard").axes[0].images[0].get_array().mask.tolist() == [[False, False], [False, True]]

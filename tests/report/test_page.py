@@ -26,7 +26,7 @@ def test_any_sweep_gets_figures_tables_and_curves():
     jaxsweep.sweep(Descent, {"lr": [0.01, 0.1], "noise": [0.01, 0.1]}, 5).report("out")
     stems = ["loss_by_axis", "loss_heat_maps", "learning_curves"]
     assert names("out/figures") == {f"{stem}.{kind}" for stem in stems for kind in ("png", "pdf")}
-    assert names("out/tables") == {"best_loss.csv", "best_loss.tex"}
+    assert names("out/tables") == {f"{stem}_loss.{kind}" for stem in ("best", "importance") for kind in ("csv", "tex")}
     assert summary()["finding"][0].startswith("loss is lowest at lr=0.1, noise=0.01")
 
 

@@ -133,17 +133,18 @@ def test_a_signal_at_start_up_stops_the_command_even_if_an_import_would_swallow_
 
 
 def test_a_checkpoint_is_found_although_the_chunks_have_shifted(monkeypatch):
-    report, reported = worker.Worker._report, []
+    segment, reported = worker.Worker._segment, []
 
-    def interrupting(self, chunk, steps, seconds):
-        reported.append(chunk.step)
-        if len(reported) == 2:
+    def interrupting(self, chunk, last):
+        if reported == [1, 2]:
+            reported.append("stop")
             raise KeyboardInterrupt
-        report(self, chunk, steps, seconds)
+        reported.append(last)
+        return segment(self, chunk, last)
 
     monkeypatch.setattr(worker, "SEGMENT_SECONDS", 0)
-    monkeypatch.setattr(worker.Worker, "_report", interrupting)
+    monkeypatch.setattr(worker.Worker, "_segment", interrupting)
     with pytest.raises(KeyboardInterrupt):
         jaxsweep.sweep(Walk(steps=3), seeds=2, store="store", devices=1, chunk_size=4)
     jaxsweep.sweep(Walk(steps=3), seeds=6, store="store", devices=1, chunk_size=4)
-    assert reported == [1, 2, 3, 1, 2, 3]
+    assert reported == [1, 2, "stop", 3, 1, 2, 3]

@@ -16,9 +16,7 @@ from jaxsweep.schedule import worker
 def taken(monkeypatch):
     """The steps that are taken, summed over the runs."""
     report, steps = worker.Worker._report, []
-    monkeypatch.setattr(
-        worker.Worker, "_report", lambda *given: steps.append(len(given[1]) * given[2]) or report(*given)
-    )
+    monkeypatch.setattr(worker.Worker, "_report", lambda *given: steps.append(given[1] * given[2]) or report(*given))
     return steps
 
 

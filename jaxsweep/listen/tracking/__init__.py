@@ -1,0 +1,1 @@
+"""Streaming a sweep to experiment trackers, with one tracker run for each configuration and seed."""

@@ -1,0 +1,84 @@
+"""From the scheduler's events to news of single runs."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsweep.listen.tracking import trackers
+from jaxsweep.listen.tracking.sender import News, Sender
+from jaxsweep.schedule import events
+from jaxsweep.store import arrays
+from jaxsweep.values import curves
+from jaxsweep.values.paths import Arrays
+
+_MARKS = ("best_step", "diverged_step", "pruned_step")
+
+
+class Tracking:
+    """A listener, and a context in which its trackers are open."""
+
+    def __init__(self, track: Any, sweep: str, store: Path) -> None:
+        wanted = track if isinstance(track, list | tuple) else [] if track is None else [track]
+        self._trackers, self._sweep, self._store = [trackers.chosen(each, sweep) for each in wanted], sweep, store
+        self._senders: list[Sender] = []
+        self._runs: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._bases: dict[str, str] = {}  # A pruned run is stored in another folder, and stays the same run.
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._senders)
+
+    def __enter__(self) -> None:
+        self._senders = [Sender(tracker, self._sweep, self._store) for tracker in self._trackers]
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        for sender in self._senders:
+            sender.close(is_hurried=kind is not None)
+
+    def expect(self, planned: pd.DataFrame, fields: Sequence[str]) -> None:
+        """Learns the runs of a round, from the rows of its manifest."""
+        if self.is_on:
+            named = [*(name for name in fields if planned[name].nunique(dropna=False) > 1), "seed"]
+            configs = planned[[*fields, "seed"]].astype(object).where(planned.notna(), None).to_dict("records")
+            for base, run, config in zip(planned["_base"], planned["run"], configs, strict=True):
+                self._runs[f"{base} {run}"] = ",".join(f"{name}={config[name]}" for name in named), config
+            self._bases |= dict(zip(planned["_program"], planned["_base"], strict=True))
+
+    def __call__(self, event: events.Event) -> None:
+        if self.is_on and isinstance(event, events.Measured):
+            for row, identity in enumerate(event.identities):
+                self._offer(
+                    f"{event.folder} {identity.decode()}", functools.partial(_series, event.curves, row), None, {}
+                )
+        elif self.is_on and isinstance(event, events.Finished):
+            own = {path: array for path, array in event.arrays.items() if path[0] == "curves"}
+            for row, identity in enumerate(event.identities):
+                status = "diverged" if event.diverged[row] else "pruned" if event.pruned else "ok"
+                results = _numbers({name: column[row] for name, column in event.columns.items()})
+                run = f"{self._bases[event.folder]} {identity.decode()}"
+                self._offer(run, functools.partial(_series, own, row), status, results)
+
+    def catch_up(self, rows: pd.DataFrame, metrics: Sequence[str], series: Callable[[list[int]], list[Any]]) -> None:
+        """Sends the ended runs that a tracker lacks: those that failed, or were stored without it."""
+        for row, run in enumerate(rows[["_base", "run", "status", *metrics]].to_dict("records")):
+            results = _numbers({name: run[name] for name in metrics})
+            self._offer(f"{run['_base']} {run['run']}", lambda row=row: series([row])[0], run["status"], results)  # type: ignore[misc]
+
+    def _offer(self, run: str, series: Callable[[], Any], status: str | None, results: dict[str, float]) -> None:
+        for sender in self._senders:
+            if status is None or not sender.has(run, status):
+                sender.offer(run, News(*self._runs[run], series, status, results))
+
+
+def _series(stacked: Arrays, row: int) -> dict[str, np.ndarray]:
+    own = arrays.nest({path: array[row] for path, array in stacked.items()})
+    return curves.series(curves.on_common_steps(own.get("curves")))
+
+
+def _numbers(columns: Mapping[str, Any]) -> dict[str, float]:
+    shown = {name: value for name, value in columns.items() if not name.startswith("_") and name not in _MARKS}
+    return {name: float(value) for name, value in shown.items() if not pd.isna(value)}

@@ -1,0 +1,85 @@
+"""Runs that repeat a configuration on several folds, data sets or environments. Each of those is a stratum."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsweep.errors import ConfigError
+from jaxsweep.values import labels
+from jaxsweep.values.aims import RANGE
+
+_RESAMPLES, _NUMBERS_AT_ONCE = 2000, 2**22
+_UNLIKE_SPREADS = 2
+
+
+def _interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    ordered = np.sort(scores.reshape(*scores.shape[:-2], -1), axis=-1)
+    cut = ordered.shape[-1] // 4
+    return ordered[..., cut : ordered.shape[-1] - cut].mean(-1)
+
+
+# As Agarwal et al. (2021) define them, of scores whose last axes are seeds and strata.
+AGGREGATES = {"median": lambda scores: np.median(scores.mean(-2), axis=-1), "iqm": _interquartile_mean}
+
+
+def stratified(scores: np.ndarray, name: str) -> np.ndarray:
+    """For groups × seeds × strata: an aggregate of each group, and the ends of its stratified bootstrap interval."""
+    aggregate, (groups, seeds, strata) = AGGREGATES[name], scores.shape
+    found = np.full((groups, 3), np.nan)
+    found[:, 0] = aggregate(scores)
+    at_once = max(1, _NUMBERS_AT_ONCE // (seeds * strata))
+    for group in range(groups if seeds > 1 else 0):
+        random, values = np.random.default_rng(0), []
+        for done in range(0, _RESAMPLES, at_once):
+            drawn = random.integers(seeds, size=(min(at_once, _RESAMPLES - done), seeds, strata))
+            values.append(aggregate(scores[group][drawn, np.arange(strata)]))
+        found[group, 1:] = np.percentile(np.concatenate(values), [2.5, 97.5])
+    return found
+
+
+def _counted(table: pd.DataFrame, metric: str) -> pd.Series:
+    values = table[metric].astype(float)
+    return values.where(table["status"].isin(["ok", "pruned"]) & np.isfinite(values))
+
+
+def normalized(table: pd.DataFrame, over: Sequence[str], metric: str, reference: Any, maximize: bool) -> pd.Series:
+    """The metric on a scale from 0 at the poor score to 1 at the good one. A `range` goes by each stratum's runs."""
+    if reference == RANGE:
+        strata = _counted(table, metric).groupby([table[axis] for axis in over] or np.zeros(len(table)), dropna=False)
+        poor, good = (strata.transform(end) for end in (("min", "max") if maximize else ("max", "min")))
+        return ((table[metric] - poor) / (good - poor)).mask((good == poor) & table[metric].notna(), 1.0)
+    ends = pd.DataFrame(reference, ["poor", "good"]).T.loc[_keys(table, over, metric, reference)].set_axis(table.index)
+    return (table[metric] - ends["poor"]) / (ends["good"] - ends["poor"])
+
+
+def _keys(table: pd.DataFrame, over: Sequence[str], metric: str, reference: Any) -> pd.Series:
+    """Each run's key in the reference, which must have all values of one axis."""
+    columns = [table[axis].map(labels.text) for axis in over]
+    for column in columns:
+        if column.isin(list(reference)).all():
+            return column
+    lacking = [f"{each.name}={level}" for each in columns for level in each.unique() if level not in reference]
+    raise ConfigError(f"The reference of {metric} has no scores for {', '.join(lacking[:8]) or 'an axis of `over`'}.")
+
+
+def require_scores(table: pd.DataFrame, over: Sequence[str], references: Any) -> None:
+    for metric, reference in references.items():
+        if reference != RANGE:
+            _keys(table, over, metric, reference)
+
+
+def environments(table: pd.DataFrame, over: Sequence[str], metric: str) -> list[str]:
+    """The axes of `over` on whose values the metric has unlike scales. Folds are numbered, and may differ in level."""
+    values, found = _counted(table, metric), []
+    for axis in over:
+        ends = values.groupby(table[axis], dropna=False).agg(["min", "max"]).dropna()
+        spreads = ends["max"] - ends["min"]
+        if pd.api.types.is_numeric_dtype(table[axis]):
+            is_unlike = spreads.max() > _UNLIKE_SPREADS**3 * spreads.min() > 0
+        else:
+            is_unlike = spreads.max() > _UNLIKE_SPREADS * spreads.min() or ends["min"].max() > ends["max"].min()
+        if is_unlike:
+            found.append(axis)
+    return found

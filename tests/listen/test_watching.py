@@ -1,0 +1,150 @@
+"""Watching a sweep while it runs: through its store, and through trackers that write only local files."""
+
+import collections
+import json
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import Descent
+
+import jaxsweep
+from jaxsweep.listen.tracking import sender
+from jaxsweep.schedule import worker
+
+GRID = {"lr": [0.01, 0.05], "steps": 12}
+
+
+@pytest.fixture
+def step_by_step(monkeypatch):
+    """Each segment is one step and has a checkpoint. It gives the list of what to do before each step."""
+    monkeypatch.setattr(worker, "SEGMENT_SECONDS", 0)
+    monkeypatch.setattr(worker, "CHECKPOINT_SECONDS", (0, 0))
+    monkeypatch.setattr(sender, "_LEAST_PAUSE_SECONDS", 0.01)
+    before, segment = {}, worker.Worker._segment
+
+    def watched(self, chunk, last):
+        before.pop(chunk.step, lambda: None)()
+        return segment(self, chunk, last)
+
+    monkeypatch.setattr(worker.Worker, "_segment", watched)
+    return before
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_the_store_shows_the_curves_so_far(step_by_step):
+    seen = []
+    step_by_step |= {0: lambda: seen.append(jaxsweep.load("store")), 8: lambda: seen.append(jaxsweep.load("store"))}
+    whole = jaxsweep.sweep(Descent, GRID, 2, store="store").curves()
+    assert seen[0].curves().empty and seen[0].report("out").exists()
+    so_far = seen[1].curves()
+    assert len(seen[1]) == 0 and 7 <= so_far["step"].max() <= 8
+    np.testing.assert_array_equal(so_far, whole[whole["step"] <= so_far["step"].max()])
+    seen[1].report("out")
+    assert Path("out/figures/curves_so_far.png").exists() and seen[1].plot().axes[0].lines
+
+
+def from_tensorboard():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    for folder in Path("outputs/tensorboard/Descent").glob("lr=*"):
+        read = EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
+        points = [(point.step, point.value) for point in read.Scalars("loss")]
+        yield folder.name, points, read.Scalars("result/loss")[0].value
+
+
+def from_mlflow():
+    import mlflow
+
+    client = mlflow.MlflowClient("sqlite:///mlflow.db")
+    for run in client.search_runs([client.get_experiment_by_name("Descent").experiment_id]):
+        assert run.info.status == "FINISHED" and f"lr={run.data.params['lr']}," in run.info.run_name
+        points = [(point.step, point.value) for point in client.get_metric_history(run.info.run_id, "loss")]
+        yield run.info.run_name, sorted(points), run.data.metrics["result/loss"]
+
+
+def wandb_records(file):
+    """A .wandb file is a LevelDB log, and these are too short to be split over its blocks."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    content, place = file.read_bytes(), 7
+    while place < len(content):
+        end = place + 7 + int.from_bytes(content[place + 4 : place + 6], "little")
+        yield Record.FromString(content[place + 7 : end])
+        place = end
+
+
+def from_wandb():
+    import wandb
+
+    wandb.teardown()
+    runs = collections.defaultdict(lambda: [None, [], None])
+    for file in sorted(Path("wandb").glob("offline-run-*/*.wandb")):
+        run = runs[file.stem]
+        for record in wandb_records(file):
+            values = {
+                item.key or item.nested_key[0]: json.loads(item.value_json)
+                for item in (*record.history.item, *record.summary.update)
+            }
+            run[0] = record.run.display_name or run[0]
+            run[1] += [(values["_step"], values["loss"])] if record.HasField("history") else []
+            run[2] = values.get("result/loss", run[2])
+    return runs.values()
+
+
+READERS = {"tensorboard": from_tensorboard, "mlflow:sqlite:///mlflow.db": from_mlflow, "wandb": from_wandb}
+
+
+@pytest.mark.parametrize("track", READERS)
+def test_a_resumed_sweep_continues_one_tracker_run_for_each_of_its_own(track, step_by_step, monkeypatch, capsys):
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    for name, value in (
+        offline | dict.fromkeys(["WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"], str(Path.cwd()))
+    ).items():
+        monkeypatch.setenv(name, value)
+
+    def once_all_have_begun():
+        for _ in range(1200):
+            if any(len(path.read_text().split("\n")) > 4 for path in Path().rglob(".sent-*")):
+                interrupt()
+            threading.Event().wait(0.05)
+
+    step_by_step[5] = once_all_have_begun
+    with pytest.raises(KeyboardInterrupt):
+        jaxsweep.sweep(Descent, GRID, 2, store="store", track=track)
+    for _ in range(2):
+        results = jaxsweep.sweep(Descent, GRID, 2, store="store", track=track)
+    found = {name: (points, result) for name, points, result in READERS[track]()}
+    assert len(list(READERS[track]())) == 4 and "failed" not in capsys.readouterr().err
+    for run, series in zip(results.table.itertuples(), results.series(), strict=True):
+        points, result = found[f"lr={run.lr},seed={run.seed}"]
+        np.testing.assert_allclose(points, np.c_[series["step"], series["loss"]], 1e-6)
+        assert result == pytest.approx(run.loss)
+
+
+def test_a_tracker_that_fails_or_hangs_stops_nothing_and_catches_up_later(monkeypatch, capsys):
+    monkeypatch.setattr(sender, "PATIENCE_SECONDS", 0.2)
+    heard, state, never = [], ["broken"], threading.Event()
+
+    def track(run, step, metrics):
+        if state == ["broken"]:
+            raise SystemExit("no network")
+        heard.append((run["lr"], run["seed"], step, metrics.get("status")))
+
+    grid = {"lr": [0.01, 1e30], "steps": 2}
+    assert len(jaxsweep.sweep(Descent, grid, 3, store="store", track=[track, lambda *_: never.wait(20)])) == 6
+    said = capsys.readouterr().err
+    assert said.count("failed with SystemExit: no network") == said.count("is still busy") == 1
+    state.clear()
+    jaxsweep.sweep(Descent, grid, 3, store="store", track=track)
+    assert [each[2:] for each in heard if each[:2] == (0.01, 2)] == [(1, None), (2, None), (None, "ok")]
+    assert sum(each[3] == "diverged" for each in heard) == 3
+
+
+def test_an_unknown_tracker_is_refused():
+    with pytest.raises(jaxsweep.ConfigError, match="Did you mean 'tensorboard'"):
+        jaxsweep.sweep(Descent, track="tensorbord")
