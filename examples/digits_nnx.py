@@ -28,17 +28,13 @@ class NnxDigits(jaxsweep.Task):
         def loss(model):
             return optax.softmax_cross_entropy_with_integer_labels(model(images[rows]), labels[rows]).mean()
 
-        model, optimizer = nnx.clone((model, optimizer))  # `step` must leave the state that it is given as it is.
         value, gradient = nnx.value_and_grad(loss)(model)
         optimizer.update(model, gradient)
         return (model, optimizer), {"loss": value}
 
     def evaluate(self, key, state, data):
         model, (images, labels) = state[0], data["test"]
-        return {
-            "accuracy": (model(images).argmax(1) == labels).mean(),
-            "params": nnx.to_pure_dict(nnx.state(model)),
-        }
+        return {"accuracy": (model(images).argmax(1) == labels).mean(), "params": model}
 
 
 images, labels = load_digits(return_X_y=True)

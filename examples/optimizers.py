@@ -17,13 +17,12 @@ FOLDS = 5
 class Digits(jaxsweep.Task):
     optimizer: str = "adam"
     lr: float = 1e-3
-    decay: float = 0.0
     fold: int = 0
     steps: int = 400
     validate_every: int = 20
 
     def transform(self):
-        return optax.chain(optax.add_decayed_weights(self.decay), getattr(optax, self.optimizer)(self.lr))
+        return getattr(optax, self.optimizer)(self.lr)
 
     def data(self, key, shared):
         held = len(shared[0]) // FOLDS
@@ -42,7 +41,7 @@ class Digits(jaxsweep.Task):
             return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(model)(images[rows]), labels[rows]).mean()
 
         value, gradient = eqx.filter_value_and_grad(loss)(model)
-        updates, moments = self.transform().update(gradient, moments, eqx.filter(model, eqx.is_array))
+        updates, moments = self.transform().update(gradient, moments)
         return (eqx.apply_updates(model, updates), moments), {"train_loss": value}
 
     def validate(self, key, state, data):
@@ -56,8 +55,7 @@ class Digits(jaxsweep.Task):
 images, labels = load_digits(return_X_y=True)
 grid = {
     "optimizer": ["sgd", "adam"],
-    "lr": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3],
-    "decay": [0, 1e-6],
+    "lr": [0.001, 0.01, 0.1, 1],
     "fold": range(FOLDS),
 }
 results = jaxsweep.sweep(

@@ -13,7 +13,12 @@ from helpers import ROOT
 import jaxsweep
 from jaxsweep.cli.main import dispatch
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "benchmarks/README.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+]
 BLOCK = re.compile(r"^```(python|sh|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SHORTER = {"three_modes": ["train.epochs=20"], "world_8": ["train.steps=20", "transitions.test=500"]}
 
@@ -49,7 +54,12 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "name, metric, least",
-    [("ppo", "final_return", 120), ("digits_linen", "accuracy", 0.9), ("digits_nnx", "accuracy", 0.88)],
+    [
+        ("ppo", "final_return", 120),
+        ("digits_linen", "accuracy", 0.9),
+        ("digits_nnx", "accuracy", 0.88),
+        ("optimizers", "accuracy", 0.9),
+    ],
 )
 def test_an_example_learns(name, metric, least):
     runpy.run_path(f"{ROOT}/examples/{name}.py")

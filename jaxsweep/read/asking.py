@@ -59,7 +59,7 @@ def findings(results: Results) -> Findings:
     if lead.metric not in table:
         remarks.append(
             f"{lead.raw} has unlike scales across {listed(lead.environments)}, so it is normalised from 0 for the "
-            "worst run to 1 for the best in each. A `reference` gives scores of your own."
+            "worst run to 1 for the best in each. The sweep's `reference` can give scores of your own."
         )
     if lead.method and ((table["status"] == "pruned").any() or results.about.get("searched")):
         remarks.append("A search chose these settings on the same seeds. Confirm a close comparison on new ones.")

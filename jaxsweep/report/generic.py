@@ -98,6 +98,9 @@ def _best(question: Question) -> str:
     if (runs["status"] != "ok").any():
         return f"No configuration has a finite {question.raw} in all of its runs, so none is ranked."
     value = f"{_estimate(question, runs).text('.4g')} over {_across(question, runs)}"
+    if question.environments:
+        (row,) = summarize(runs, [], question.metric, ["iqm"], over=question.over).itertuples()
+        value += f", with an interquartile mean of {Estimate(row.iqm, row.iqm_low, row.iqm_high).text()}"
     return f"{question.metric} is {way} at {_setting(question, runs)}: {value}."
 
 
@@ -141,6 +144,8 @@ def _what_matters(question: Question) -> str:
     parts = [
         f"What matters, by its share of the variation: {listed(shares)}." if shares else "No axis clearly matters."
     ]
+    if sum(question.effects[axis].share for axis in named("yes")) > 1.05:
+        parts.append("These overlap, as the best value of one depends on another.")
     parts += [f"The effect of {listed(named('unclear'))} is unclear."] if named("unclear") else []
     parts += [f"No effect of {listed(named('no'))} was found."] if named("no") else []
     return " ".join(parts)

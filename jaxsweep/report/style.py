@@ -146,6 +146,7 @@ def log_scale(axes: Axes, which: str = "y") -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_data_interval()
+    low = max(low, axis.get_minpos())  # An interval may reach below zero.
     if 0 < low <= high < (200 if which == "y" else 20) * low:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high > 8 * low else ticker.MaxNLocator(5))
     axis.set_major_formatter(ticker.FormatStrFormatter("%g"))

@@ -2,6 +2,7 @@
 # Installs jaxsweep outside the checkout, with the newest dependencies, and uses it.
 # By default: from a wheel and from a git URL, on Python 3.11 and 3.12, with the main job and every example.
 # With --quick: the wheel alone, on Python 3.12 if there is one, with the main job at smoke scale.
+# With --newest PYTHON: all tests on that Python.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
@@ -25,14 +26,22 @@ install() {
 if [ "${1:-}" = --quick ]; then
     install "$(find_python 3.12 || find_python 3.11)" "$wheel"
     env/bin/python -m jaxsweep +experiment=linear_gaussian scale=smoke
+    env/bin/python -m jaxsweep --info plugins | grep JaxsweepLauncher
+    exit
+fi
+if [ "${1:-}" = --newest ]; then
+    install "$2" --compile-bytecode --editable "$root[search,slurm,xarray,tensorboard,wandb,mlflow]" --group "$root/pyproject.toml:dev"
+    env/bin/python -c 'import jax, sys; print(sys.version, "with JAX", jax.__version__)'
+    cd "$root" && "$work/env/bin/python" -m pytest "${@:3}"
     exit
 fi
 for version in 3.11 3.12; do
     for source in "$wheel" "git+file://$root"; do
         echo "== Python $version, from $source"
-        install "$(find_python $version)" --compile-bytecode "$source" scikit-learn
+        install "$(find_python $version)" --compile-bytecode "$source" scikit-learn equinox
         env/bin/python -m jaxsweep +experiment=linear_gaussian scale="${SCALE:-laptop}"
         for example in examples/*.py; do env/bin/python "$example"; done
+        env/bin/python examples/hydra_app/train.py -m hydra/launcher=jaxsweep lr=1e-3,1e-2 seed=0,1
         env/bin/python -m jaxsweep --config-dir examples/my_project +experiment=ridge
     done
 done

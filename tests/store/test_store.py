@@ -146,7 +146,12 @@ def test_a_call_opens_only_the_files_that_it_needs(many_calls, monkeypatch):
     monkeypatch.setattr(files, "read_frame", lambda path, *rest: opened.add(path) or read(path, *rest))
     opened = set()
     assert sweep([3, 100]).computed == 1
-    assert sorted(path.suffix for path in hashed) == [".parquet", ".safetensors"] and len(opened) <= 5
+    assert sorted(path.suffix for path in hashed) == [
+        ".parquet",
+        ".parquet",
+        ".safetensors",
+    ]  # One is the last manifest.
+    assert len(opened) <= 5
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-20], lambda b: b[:-100] + bytes(100), lambda b: b""])
