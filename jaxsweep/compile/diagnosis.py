@@ -17,6 +17,7 @@ from jaxsweep.describe.schema import Schema
 from jaxsweep.describe.settings import Settings
 from jaxsweep.describe.task import BATCHED, Choice
 from jaxsweep.errors import ConfigError
+from jaxsweep.values import paths
 
 
 class UntraceableError(ConfigError):
@@ -103,6 +104,11 @@ class Trial:
             return True
         # A first call may differ from all later ones, as it does if it fills a cache.
         if (second := self._outline()) != recording.outline and second != self._outline():
+            for name in _differing_constants(recording, self.recorded()):
+                raise UntraceableError(
+                    f"{self.schema.name} returns another '{name}' each time it is called, as it does if it reads the "
+                    "clock or draws from NumPy. Draw with jax.random, and leave out times: each run's is recorded."
+                )
             raise UntraceableError(
                 f"{self.schema.name} computes something else each time it is called, as it does if it reads the "
                 "clock, or draws from NumPy or `random` without seeding them there. All seeds would share one such "
@@ -122,6 +128,15 @@ class Trial:
             except Exception:
                 continue
         return {}
+
+
+def _differing_constants(first: Recording, second: Recording) -> list[str]:
+    """The results of a run without steps that are numbers in two recordings, and not the same ones."""
+    if first.step or first.form != second.form:
+        return []
+    names = [paths.dotted(paths.named(path)) for path, _ in jax.tree.leaves_with_path(first.results)]
+    outputs = zip(names, first.setup.jaxpr.outvars, second.setup.jaxpr.outvars, strict=True)
+    return [name for name, one, other in outputs if isinstance(one, unstable.Literal) and one.val != other.val]
 
 
 def _has_gradient(recording: Recording) -> bool:

@@ -33,6 +33,7 @@ class Application:
         self._names = list(dict.fromkeys(name for job in jobs for name in job.values))
         self._jobs = list({self._key(job): job for job in jobs}.values())
         self._rows = {self._key(job): row for row, job in enumerate(self._jobs)}
+        self._examples = {job.rest: job for job in self._jobs}
         self._returns_dict = False
 
     def _key(self, job: Job) -> Any:
@@ -53,12 +54,11 @@ class Application:
 
     def _run(self, values: Mapping[str, Any]) -> Any:
         is_shared = unstable.is_tracer(values[_PLACE])
-        sharing = (
-            [job for job in self._jobs if job.rest == values[_REST]] if is_shared else [self._jobs[values[_PLACE]]]
-        )
-        job, config = sharing[0], sharing[0].filled(values, sharing[1:])
+        job = self._examples[values[_REST]] if is_shared else self._jobs[values[_PLACE]]
         with job.running(is_shared):
-            returned = tracing.call(self._function, config, any(map(unstable.is_tracer, values.values())))
+            returned = tracing.call(
+                self._function, job.filled(values), list(filter(unstable.is_tracer, values.values()))
+            )
         if _global_options() != self._options:
             raise OptionsChangedError
         self._returns_dict = isinstance(returned, Mapping)

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ from jaxsweep.values.digests import digest
 
 SEED = "_seed"
 _WITHHELD = "${differs_between_jobs:}"  # No resolver has this name, so reading it raises.
-_ALIAS = re.compile(r"\$\{([\w.]+)\}")
 # What Hydra's own config says about one job alone.
 _OWN = ("job.id", "job.num", "job.override_dirname", "runtime.output_dir", "sweep.subdir", "overrides.task")
 
@@ -33,10 +31,8 @@ class Job:
     composed: Its config, with Hydra's own part.
     config: What the application gets.
     values: By the name of its column, each value or choice that was overridden.
-    holes: The paths in `config` of the overridden floats and the seed, which can be traced, with their fields.
-    derived: What its other interpolations give.
-    rest: A digest of all else, without derived texts such as a run's name.
-        Jobs that have the same can share a trace.
+    holes: The overridden floats and the seed, which can be traced: their keys in `config`, and their fields.
+    rest: A digest of all else as it is written. Jobs that have the same can share a trace.
     """
 
     composed: DictConfig
@@ -44,7 +40,6 @@ class Job:
     values: dict[str, Any]
     seed: int
     holes: dict[str, str]
-    derived: dict[str, Any]
     rest: str
 
     @classmethod
@@ -67,28 +62,20 @@ class Job:
             if not override.is_hydra_override():
                 is_value = key in resolved and not isinstance(resolved[key], dict)
                 given[key] = None if override.is_delete() else resolved[key] if is_value else override.value()
-        fields = {key: _column(key) for key, value in given.items() if type(resolved.get(key)) is float}
+        holes = {key: _column(key) for key in given if _can_be_traced(written.get(key))}
         seed_key, seed = _seed_key(given, resolved), 0
         if seed_key:
-            fields[seed_key], seed = SEED, resolved[seed_key]
+            holes[seed_key], seed = SEED, resolved[seed_key]
             given.pop(seed_key, None)
 
-        holes = {path: fields[source] for path in written if (source := _source(path, written, fields)) in fields}
-        leaves = {path: value for path, value in resolved.items() if path not in holes}
-        derived = {path: value for path, value in leaves.items() if _interpolates(written.get(path))}
-        others = {path: value for path, value in leaves.items() if not isinstance(value, dict)}
-        others |= {path: str for path, value in derived.items() if isinstance(value, str)}
-        choices = {key: value for key, value in given.items() if key not in fields}
+        others = {path: value for path, value in written.items() if not (path in holes or isinstance(value, dict))}
+        choices = {key: value for key, value in given.items() if key not in holes}
         values = {_column(key): value for key, value in given.items()}
-        return cls(composed, config, values, seed, holes, derived, digest(repr((others, holes, choices, environment))))
+        return cls(composed, config, values, seed, holes, digest(repr((others, holes, choices, environment))))
 
-    def filled(self, values: Mapping[str, Any], others: Sequence["Job"]) -> DictConfig:
-        """Its config with each hole's value from `values`, and without the texts in which `others` differ from it."""
-        common = {
-            path: value if all(other.derived.get(path) == value for other in others) else _WITHHELD
-            for path, value in self.derived.items()
-        }
-        return configs.replaced(self.config, common | {path: values[field] for path, field in self.holes.items()})
+    def filled(self, values: Mapping[str, Any]) -> DictConfig:
+        """Its config with each hole's value from `values`. Interpolations follow them."""
+        return configs.replaced(self.config, {key: values[field] for key, field in self.holes.items()})
 
     @contextlib.contextmanager
     def running(self, shared: bool) -> Iterator[None]:
@@ -116,8 +103,9 @@ def _as_current(composed: DictConfig) -> Iterator[None]:
         holder.cfg = before
 
 
-def _interpolates(written: Any) -> bool:
-    return not isinstance(written, dict) and "${" in str(written)
+def _can_be_traced(value: Any) -> bool:
+    """A decay such as 0.9999 is used as its distance from one, which single precision would lose."""
+    return type(value) is float and not 0 < abs(1 - abs(value)) < 0.005
 
 
 def _column(key: str) -> str:
@@ -129,15 +117,3 @@ def _seed_key(given: dict[str, Any], resolved: dict[str, Any]) -> str | None:
     nested = [key for key in given if key.endswith(".seed")]
     key = nested[0] if len(nested) == 1 and "seed" not in given else "seed"
     return key if is_whole(resolved.get(key)) and 0 <= resolved[key] < 2**32 else None
-
-
-def _source(path: str, written: dict[str, Any], fields: dict[str, str]) -> str:
-    """The path that a value is only a copy of, as `${lr}` is, or else its own."""
-    for _ in written:  # References may go in a circle.
-        alias = _ALIAS.fullmatch(str(written.get(path)))
-        if path in fields or not alias:
-            break
-        name = alias[1].lstrip(".")
-        levels_up = len(alias[1]) - len(name)
-        path = ".".join([*path.split(".")[:-levels_up], name]) if levels_up else name
-    return path

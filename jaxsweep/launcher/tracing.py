@@ -9,10 +9,8 @@ import contextlib
 import io
 import logging
 import os
-import sys
-import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +22,11 @@ from omegaconf._utils import get_omega_conf_dumper
 from jaxsweep import unstable
 from jaxsweep.compile.diagnosis import UntraceableError
 from jaxsweep.errors import one_line
+from jaxsweep.launcher import patches, stand_ins
 from jaxsweep.values.fingerprints import is_library_file
 
 _UNKNOWN = "(traced value)"
+_NEEDS_VALUE = jax.errors.JAXTypeError, jax.errors.JAXIndexError
 _REMEDIES = {
     jax.errors.TracerBoolConversionError: "Choose with jnp.where or jax.lax.cond in place of `if`, `while` and `min`.",
     jax.errors.TracerArrayConversionError: "Use jax.numpy in place of NumPy here, or return the array as a result.",
@@ -35,19 +35,15 @@ _REMEDIES = {
 _REMEDY = "Keep it a JAX array, or compute it with NumPy from the config alone. To see a value, return it in a dict."
 
 
-class _NeedsOwnJobError(BaseException):
-    """The application's own `except Exception` must not catch it."""
-
-
 class _LikeFloat(type):
     def __call__(cls, value: Any = 0.0, /) -> Any:
         if not unstable.is_tracer(value):
             return float(value)
-        return jnp.reshape(value * 1.0 if value.aval.weak_type else value.astype(float), ())
+        is_one_already = value.aval.weak_type and value.dtype.kind == "f" and not value.ndim
+        return value if is_one_already else jnp.reshape(value.astype(float), ())
 
     def __instancecheck__(cls, value: Any) -> bool:
-        is_traced_float = unstable.is_tracer(value) and value.aval.weak_type and value.dtype.kind == "f"
-        return isinstance(value, float) or (is_traced_float and not value.ndim)
+        return isinstance(value, float)
 
     def __eq__(cls, other: object) -> bool:
         return other is cls or other is float
@@ -63,24 +59,14 @@ class _Float(float, metaclass=_LikeFloat):
 
 
 def _item(tracer: Any, *index: Any) -> Any:
-    if index or is_library_file(sys._getframe(1).f_code.co_filename):
+    if index or not patches.called_by_application():
         return float(tracer)  # Which raises JAX's own error.
     return tracer.reshape(())
 
 
 @contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        delattr(owner, name) if before is None else setattr(owner, name, before)
-
-
-@contextlib.contextmanager
 def _lenient() -> Iterator[None]:
-    dumper = get_omega_conf_dumper()
+    dumper, disabled = get_omega_conf_dumper(), logging.root.manager.disable
     as_text = {unstable.Tracer: lambda dumper, tracer: dumper.represent_str(_UNKNOWN)}
     methods = {
         "item": _item,
@@ -88,54 +74,69 @@ def _lenient() -> Iterator[None]:
         "__format__": lambda tracer, form: _UNKNOWN,
         "__str__": lambda tracer: _UNKNOWN,
     }
-    with contextlib.ExitStack() as stack:
-        for name, method in methods.items():
-            stack.enter_context(_replaced(unstable.Tracer, name, method))
-        stack.enter_context(_replaced(dumper, "yaml_multi_representers", dumper.yaml_multi_representers | as_text))
-        for module in list(sys.modules.values()):
-            members = getattr(module, "__dict__", {})
-            if members.get("__file__") and not is_library_file(members["__file__"]) and "float" not in members:
-                stack.enter_context(_replaced(module, "float", _Float))
-        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        stack.callback(logging.disable, logging.root.manager.disable)
+    with (
+        patches.replaced(unstable.Tracer, methods),
+        patches.replaced(dumper, {"yaml_multi_representers": dumper.yaml_multi_representers | as_text}),
+        patches.shadowed({"float": _Float}),
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
         logging.disable()
-        yield
+        try:
+            yield
+        finally:
+            logging.disable(disabled)
 
 
 @contextlib.contextmanager
-def _noting_writes(stands_in: bool) -> Iterator[dict[Path, Any]]:
-    """Gives each file that is opened for writing, with the stack. A trace for several jobs stops before that."""
-    written, usual, thread = {}, io.open, threading.current_thread()
+def _nothing_caught() -> Iterator[None]:
+    """Raises again what a tracer raised and the application caught, as that path is not the one that it would take."""
+    raised: list[Exception] = []
+
+    def noting(usual: Callable[..., None]) -> dict[str, Any]:
+        def create(error: Exception, *arguments: Any) -> None:
+            raised.append(error)
+            usual(error, *arguments)
+
+        return {"__init__": create}
+
+    with contextlib.ExitStack() as stack:
+        for kind in _NEEDS_VALUE:
+            stack.enter_context(patches.replaced(kind, noting(kind.__init__)))
+        yield
+    for error in raised:
+        if error.__traceback__ and not is_library_file(error.__traceback__.tb_frame.f_code.co_filename):
+            raise error
+
+
+@contextlib.contextmanager
+def _no_result_written() -> Iterator[None]:
+    written, usual = {}, io.open
 
     def noting(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-        if set(mode) & set("wax+") and not isinstance(file, int) and threading.current_thread() is thread:
-            if stands_in:
-                raise _NeedsOwnJobError
+        if stand_ins.is_for_writing(file, mode):
             written[Path(os.fsdecode(file)).absolute()] = traceback.extract_stack()
         return usual(file, mode, *arguments, **options)
 
-    with _replaced(io, "open", noting), _replaced(builtins, "open", noting):
-        yield written
-
-
-def call(function: Callable[[Any], Any], config: Any, stands_in: bool) -> Any:
-    """If the config `stands_in` for several jobs, the engine answers any error by trying each job's own values."""
-    try:
-        with _lenient(), _noting_writes(stands_in) as written:
-            returned = function(config)
-    except _NeedsOwnJobError:
-        raise ValueError("Each job must write its own files.") from None
-    except Exception as error:
-        needs_value = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError) or "Tracer" in str(error)
-        if stands_in or not needs_value:
-            raise
-        fault = f"needs the value of an array, which a traced run does not have yet. {one_line(error)}"
-        raise _refusal(traceback.extract_tb(error.__traceback__), fault, _REMEDIES.get(type(error), _REMEDY)) from error
+    with patches.replaced(io, {"open": noting}), patches.replaced(builtins, {"open": noting}):
+        yield
     for path, frames in written.items():
         if path.is_file() and any(mark in path.read_bytes() for mark in (_UNKNOWN.encode(), b"Tracer<", b"Traced<")):
             fault = f"wrote a result to {path} before it was computed."
             raise _refusal(frames, fault, "Return the result instead, and it is stored.")
+
+
+def call(function: Callable[[Any], Any], config: Any, traced: Sequence[Any]) -> Any:
+    """`traced` stand in for values of several jobs. With any, the engine answers an error by trying the jobs' own."""
+    try:
+        with _lenient(), _nothing_caught(), stand_ins.watched(traced) if traced else _no_result_written():
+            returned = function(config)
+    except Exception as error:
+        needs_value = isinstance(error, _NEEDS_VALUE) or "Tracer" in str(error) or _UNKNOWN in str(error)
+        if traced or not needs_value:
+            raise
+        fault = f"needs the value of an array, which a traced run does not have yet. {one_line(error)}"
+        raise _refusal(traceback.extract_tb(error.__traceback__), fault, _REMEDIES.get(type(error), _REMEDY)) from error
     return returned
 
 

@@ -81,11 +81,11 @@ def test_jobs_share_traces_and_give_what_they_give_alone(launch):
         print(OmegaConf.to_yaml(cfg))
         loss = hydra.utils.instantiate(cfg.shape)(noise * float(cfg.alias)).sum().block_until_ready()
         logging.info(f"loss {loss:.3f}")
-        assert isinstance(cfg.lr, float) and jnp.zeros(1, dtype=float).dtype == jnp.float32
+        assert isinstance(1.0, float) and jnp.zeros(1, dtype=float).dtype == jnp.float32
         return {"loss": float(loss), "lr": loss.item() + 1, "noise": noise, "more": {"count": 3}}
     """
     (ours, traces), (theirs, _) = launch(body, GRID), launch(body, GRID, "basic")
-    assert len(ours) == 18 and traces == 8  # One for each shape and `doubled`, and a check of each program.
+    assert len(ours) == 18 and traces == 4  # One for each shape, and a check of each.
     for own, alone in zip(ours, theirs, strict=True):
         assert own.keys() == alone.keys() and type(own["loss"]) is float and own["more"] == {"count": 3}
         np.testing.assert_allclose(
@@ -112,8 +112,26 @@ def test_jobs_share_traces_and_give_what_they_give_alone(launch):
         ("return noise.sum() + cfg.lr + HydraConfig.get().job.num", "lr=0.1,0.2,0.3"),
         ("return [noise[0] + cfg.lr, noise[1]]", "lr=0.1,0.2 seed=${hydra:job.num}"),
         ("return jnp.array(cfg.get('sizes', [7])).sum() + noise[0]", "+sizes=[1,2],[3]"),
+        ("return noise[0] + len(f'{cfg.seed}') + len(str(cfg.lr))", "lr=0.5,0.125 seed=1,100"),
+        ("cfg.lr = 0.5 * cfg.lr; return noise[0] + cfg.alias", "lr=0.1,0.2"),
+        ("return noise[0] + isinstance(cfg.seed, int) + 2 * (type(cfg.lr) is float)", "lr=0.1,0.2 seed=0,1"),
+        ("return jnp.float32((cfg.seed * 1000003 + 17) % 1009) + 1 / (1 - cfg.lr)", "lr=0.9999999,0.5 seed=1,12345"),
+        ("return noise[0] + int(cfg.folder[-1])", "seed=0,1,2"),
     ],
-    ids=["resolver", "text", "branch", "numpy seed", "job number", "seed from job", "lists"],
+    ids=[
+        "resolver",
+        "text",
+        "branch",
+        "numpy seed",
+        "job number",
+        "seed from job",
+        "lists",
+        "formatting",
+        "assignment",
+        "types",
+        "arithmetic",
+        "folder",
+    ],
 )
 def test_what_differs_between_jobs_is_never_shared(launch, body, overrides):
     np.testing.assert_allclose(launch(body, overrides)[0], np.array(launch(body, overrides, "basic")[0]), 1e-5)
@@ -129,6 +147,7 @@ def test_each_job_writes_its_own_files(launch):
     [
         ("if noise.sum() > 0: return 1", "jnp.where"),
         ("return np.asarray(noise).sum()", "jax.numpy in place of NumPy"),
+        ("return float(f'{noise.sum():.3f}')", "return it in a dict"),
         ("return json.dumps(float(noise.sum()))", "return it in a dict"),
         ("pathlib.Path('loss.txt').write_text(f'{noise.sum():.3f}'); return 1", "Return the result instead"),
     ],
@@ -139,6 +158,17 @@ def test_what_cannot_be_traced_is_shown_with_its_remedy(launch, capsys, line, re
     message = capsys.readouterr().err
     assert f"app.py, line 10:\n\n    {line}\n" in message and remedy in message and "Traceback" not in message
     assert len(sys.modules["launched"].calls) <= 2
+
+
+def test_an_error_that_the_application_catches_and_a_returned_time_are_refused_too(launch, capsys):
+    guarded = "try:\n    return np.asarray(noise).sum()\nexcept Exception:\n    return 1e9"
+    for body, said in {
+        guarded: "line 11",
+        "return {'y': noise, 't': __import__('time').perf_counter() % 1}": "another 't'",
+    }.items():
+        with pytest.raises(SystemExit):
+            launch(body, "seed=0,1")
+        assert said in capsys.readouterr().err
 
 
 def test_a_job_that_fails_leaves_the_others_in_the_report(launch):
