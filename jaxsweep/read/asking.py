@@ -9,7 +9,7 @@ import pandas as pd
 from jaxsweep.errors import require, unknown
 from jaxsweep.report import figures, generic, style
 from jaxsweep.report.findings import Figure, Findings
-from jaxsweep.report.question import MOST_METHODS, Question
+from jaxsweep.report.question import MOST_COLOURS, Question
 from jaxsweep.report.statistics import group_numbers
 from jaxsweep.report.tables import cell, listed
 from jaxsweep.values.aims import NORMALIZED, words
@@ -56,6 +56,8 @@ def findings(results: Results) -> Findings:
     )
     if lead.choices and not directed[lead.raw]:
         remarks.append(f"Nothing says which way {lead.raw} is better. Give the sweep a `goal` to have its axes tuned.")
+    if lead.choices and directed[lead.raw] and results._declared_goal(lead.raw) is None:
+        remarks.append(f"Which way {lead.raw} is better is taken from its name. The sweep's `goal` can say otherwise.")
     if lead.metric not in table:
         remarks.append(
             f"{lead.raw} has unlike scales across {listed(lead.environments)}, so it is normalised from 0 for the "
@@ -88,10 +90,10 @@ def tuned_curves(results: Results, asked: Question, hue: str | None, only: str |
 
 
 def _colouring(runs: pd.DataFrame, axes: Sequence[str]) -> list[str]:
-    if group_numbers(runs, axes).max() < MOST_METHODS:
+    if group_numbers(runs, axes).max() < MOST_COLOURS:
         return list(axes)
     counts = {axis: runs[axis].nunique(dropna=False) for axis in axes}
-    return [axis for axis in sorted(counts, key=counts.__getitem__) if counts[axis] <= MOST_METHODS][:1]
+    return [axis for axis in sorted(counts, key=counts.__getitem__) if counts[axis] <= MOST_COLOURS][:1]
 
 
 def pooled_curves(results: Results) -> list[Figure]:
@@ -114,7 +116,7 @@ def curves_so_far(results: Results) -> list[Figure]:
     axes = [axis for axis in results.fields if runs[axis].nunique(dropna=False) > 1]
     apart = [axis for axis in axes if axis in (results.aims.over or ()) and runs[axis].dtype.kind not in "iuf"]
     choices = [axis for axis in axes if axis not in (results.aims.over or ())]
-    by = choices if group_numbers(runs, choices).max() < 2 * MOST_METHODS else _colouring(runs, choices) or choices[:1]
+    by = choices if group_numbers(runs, choices).max() < 2 * MOST_COLOURS else _colouring(runs, choices) or choices[:1]
     drawn = figures.learning_curves(runs, series, by, apart, "the unfinished runs so far")
     return [Figure("curves_so_far", drawn.caption, drawn.drawing)]
 
@@ -125,6 +127,7 @@ def plot(
     for axis in (y, hue, None if x in ("step", "importance") else x):
         if axis is not None and axis not in results.axes:
             raise unknown("axis", axis, results.axes)
+    require(y is None or y not in (x, hue), f"y must be another axis than x and hue, not {y} again.")
     with style.applied():
         return _figure(results, metric, x, y, hue, maximize).drawing
 
@@ -141,14 +144,15 @@ def _figure(
     asked = question(results, results._metric(judge or metrics[0]), maximize)
     if is_step:
         drawn = tuned_curves(results, asked, hue or (generic.colouring(asked) if asked.choices else None), metric)
+        drawn = drawn or curves_so_far(results)
         if not drawn:
+            require(metric, f"The runs of {results.name} have no curves.")
             raise unknown(
                 "curve", metric, dict.fromkeys(name for each in results._series([0]) for name in each if name != "step")
             )
         return drawn[0]
-    if x is None and not asked.choices:
-        return figures.over_seeds(asked.table[asked.table["status"] == "ok"], asked.metric)
     if x == "importance" and x not in results.axes:
+        require(asked.choices, f"{results.name} has no axis to choose a value of.")
         return figures.shares(asked)
     if x is None and hue is None and y is None:
         return generic.overview(asked)

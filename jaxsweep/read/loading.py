@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxsweep.errors import require, unknown
@@ -33,12 +34,13 @@ def load(store: str | Path, name: str | None = None, version: int | Sequence[int
     names = names if name is None else [name]
     require(names, f"{root} holds no sweeps.")
     require(version is None or len(names) == 1, f"Name the sweep whose version you want: {', '.join(names)}.")
-    if isinstance(version, Sequence):
-        require(version, "Give at least one version.")
-        return _together(root, names[0], "version", {each: _version(root, names[0], each) for each in version})
+    if np.iterable(version):
+        numbers = np.asarray(version).tolist()
+        require(numbers, "Give at least one version.")
+        return _together(root, names[0], "version", {each: _version(root, names[0], each) for each in numbers})
     if len(names) > 1:
         return _together(root, ", ".join(names), "sweep", {each: _version(root, each, None) for each in names})
-    return _results(root, names[0], *_version(root, names[0], version))
+    return _results(root, names[0], *_version(root, names[0], version))  # type: ignore[arg-type]
 
 
 def _version(root: Path, name: str, number: int | None) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -50,7 +52,10 @@ def _version(root: Path, name: str, number: int | None) -> tuple[pd.DataFrame, d
 def _results(root: Path, name: str, rows: pd.DataFrame, about: dict[str, Any]) -> Results:
     # They are read now, as a running sweep deletes a checkpoint once it has the next.
     so_far = states.curves_so_far(root, about.get("trajectories", ()), rows[rows["status"].isna()])
-    return Results(name, rows, about, _so_far=so_far)
+    unfinished = (
+        rows.loc[list(so_far), [*about["fields"], "seed"]].infer_objects().assign(_curves=list(so_far.values()))
+    )
+    return Results(name, rows, about, _so_far=unfinished)
 
 
 def _together(root: Path, name: str, column: str, parts: dict[Any, tuple[pd.DataFrame, dict[str, Any]]]) -> Results:

@@ -21,6 +21,7 @@ from jaxsweep.values import blocks, curves, labels
 from jaxsweep.values.aims import NORMALIZED, Aims, named_goal
 
 _LEADING, _TRAILING = ("seed", "block", "status"), ("best_step", "diverged_step", "pruned_step", "exception")
+_IN_THE_STORE = "An output folder leaves `params` in the store, if there is one. Use jaxsweep.load(STORE, '{}')."
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -41,7 +42,7 @@ class Results:
     _temporary_store: Any = None
     _selected_from: "Results | None" = None
     _values: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    _so_far: Mapping[int, Any] = dataclasses.field(default_factory=dict)  # Unfinished runs' curves, by planned row.
+    _so_far: pd.DataFrame | None = None  # The unfinished runs that have a checkpoint, with their `_curves`.
 
     @functools.cached_property
     def _rows(self) -> pd.DataFrame:
@@ -146,7 +147,7 @@ class Results:
 
     def _take(self, keep: np.ndarray) -> "Results":
         whole = self if self._selected_from is None else self._selected_from
-        return dataclasses.replace(self, _planned=self._rows[keep], _selected_from=whole, _so_far={})
+        return dataclasses.replace(self, _planned=self._rows[keep], _selected_from=whole, _so_far=None)
 
     def where(self, condition: Any = None, /, **values: Any) -> "Results":
         """The runs that a mask over the table picks, or that have the given values. A list allows several.
@@ -162,7 +163,12 @@ class Results:
         for name, wanted in values.items():
             found = selection.having(table[name], wanted)
             keep &= found | blocks.within(self._rows, np.atleast_1d(wanted).tolist()) if name == "block" else found
-        return self._take(keep)
+        so_far = self._so_far
+        if so_far is None or not values.keys() <= set(so_far) or not isinstance(condition, Mapping | None):
+            return self._take(keep)
+        for name, wanted in values.items():
+            so_far = so_far[selection.having(so_far[name], wanted)]
+        return dataclasses.replace(self._take(keep), _so_far=so_far)
 
     @functools.cached_property
     def blocks(self) -> list[str]:
@@ -208,7 +214,10 @@ class Results:
         stored = {path: array[0] for path, array in stack(run, name).items()} if run["_arrays"].item() else {}
         if not stored and name in self.metrics and run[name].notna().item():
             stored = {(name,): run[name].to_numpy(np.asarray(like).dtype)[0]}
-        require(stored, f"Run {row} has no '{name}'. Return it from the run; an output folder leaves it in the store.")
+        where = (
+            "Return it from the run." if self._in_store or self._temporary_store else _IN_THE_STORE.format(self.name)
+        )
+        require(stored, f"Run {row} has no '{name}'. {where}")
         return restored(like, stored, name)
 
     def each(self, name: str) -> list[Any]:
@@ -224,8 +233,9 @@ class Results:
 
     def _unfinished(self) -> tuple[pd.DataFrame, list[dict[str, np.ndarray]]]:
         """The runs that have come some way, and their curves."""
-        runs = self._planned.loc[list(self._so_far), [*self.fields, "seed"]].infer_objects()
-        return runs, [curves.series(curves.on_common_steps(each)) for each in self._so_far.values()]
+        if self._so_far is None:
+            return self._table.head(0), []
+        return self._so_far, [curves.series(curves.on_common_steps(each)) for each in self._so_far["_curves"]]
 
     def curves(self) -> pd.DataFrame:
         """Tidy curves: a row for each run and step, with the axes, `seed`, `step` and a column for each curve.
@@ -233,10 +243,10 @@ class Results:
         Runs that have not ended are included, up to their last checkpoint.
         """
         runs, series = self._table.loc[self._shown().index, [*self.fields, "seed"]], self.series()
-        if self._so_far:
-            unfinished, so_far = self._unfinished()
+        unfinished, so_far = self._unfinished()
+        if so_far:
             runs, series = pd.concat([runs, unfinished] if len(runs) else [unfinished]), series + so_far
-        axes = [name for name in self.fields if self._planned[name].nunique(dropna=False) > 1]
+        axes = [name for name in self.fields if name in self.axes or runs[name].nunique(dropna=False) > 1]
         steps = [found.get("step", np.zeros(0, int)) for found in series]
         rows = np.repeat(np.arange(len(runs)), [len(step) for step in steps]).astype(int)
         columns = {
@@ -297,7 +307,7 @@ class Results:
         """The metric, or its normalised form if it has one."""
         if self._metric(metric) in (self.aims.reference or ()):
             return NORMALIZED + metric
-        if unlike := repeats.environments(self._table, self.over, metric):
+        if unlike := repeats.environments(self._table, self.over, metric, self.goal(metric) == "max"):
             warnings.warn(
                 f"{metric} has unlike scales across {unlike[0]}, so the widest decides its mean. "
                 f"To normalise it, use results.declare(reference={{'{metric}': 'range'}}).",
@@ -337,6 +347,7 @@ class Results:
         for all pairs together. `better` names one if that is clear of zero. No seed scores a setting that it helped
         to choose, so more settings bring no luck. The direction defaults to the metric's `goal`.
         """
+        require(axis not in self.over, f"{axis} is in `over`, so its values are repeats, and not compared.")
         if axis not in self.choices:
             raise unknown("axis to compare", axis, self.choices)
         compared = self._comparable(metric)

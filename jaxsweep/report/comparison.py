@@ -31,35 +31,58 @@ def _held_out(scores: np.ndarray, maximize: bool) -> np.ndarray:
     return np.array(found)
 
 
-def difference(first: np.ndarray, second: np.ndarray, maximize: bool, tail: float) -> Estimate:
-    """That of two methods, each given as settings × the same seeds."""
-    if len(first) == len(second) == 1:
+def _batched(scores: np.ndarray) -> np.ndarray:
+    return np.stack([part.mean(1) for part in np.array_split(scores, min(scores.shape[1], _MOST_UNITS), 1)], 1)
+
+
+def _mean_and_variance(scored: np.ndarray) -> tuple[float, float]:
+    """From `_held_out` scores to their mean and its variance."""
+    count = len(scored)
+    return float(np.average(scored.mean(axis=0), weights=np.arange(1, count))), scored.var() / (count - 1)
+
+
+def difference(first: np.ndarray, second: np.ndarray, maximize: bool, tail: float, paired: bool = True) -> Estimate:
+    """That of two methods, each given as settings × seeds."""
+    if paired and len(first) == len(second) == 1:
         return intervals.estimate(first[0] - second[0], tail=tail)
-    count = min(first.shape[1], _MOST_UNITS)
-    if count < 2:
+    if min(first.shape[1], second.shape[1]) < 2:
         return Estimate(np.nan)
-    first, second = (np.stack([part.mean(1) for part in np.array_split(each, count, 1)], 1) for each in (first, second))
-    scored = _held_out(first, maximize) - _held_out(second, maximize)
-    value = float(np.average(scored.mean(axis=0), weights=np.arange(1, count)))
-    margin = intervals.students_t(count - 1, tail) * np.sqrt(scored.var() / (count - 1))
+    ours, theirs = (_held_out(_batched(each), maximize) for each in (first, second))
+    if paired:
+        value, variance = _mean_and_variance(ours - theirs)
+    else:
+        (value, variance), (less, more) = _mean_and_variance(ours), _mean_and_variance(theirs)
+        value, variance = value - less, variance + more
+    margin = intervals.students_t(min(len(ours), len(theirs)) - 1, tail) * np.sqrt(variance)
     return Estimate(value, value - margin, value + margin)
 
 
-def _candidates(scores: pd.DataFrame, seeds: pd.Index) -> np.ndarray:
-    return scores[seeds].dropna().to_numpy()
+def _usable_seeds(scores: pd.DataFrame) -> pd.Index:
+    """Those of every setting of a method. If there are too few of those, the seeds of its fullest setting."""
+    everywhere = scores.dropna(axis=1).columns
+    return everywhere if len(everywhere) > 1 else scores.loc[scores.count(axis=1).idxmax()].dropna().index
 
 
-def _shared_seeds(first: pd.DataFrame, second: pd.DataFrame) -> pd.Index:
-    """Those of every setting of both methods. If there are too few of those, the seeds of their fullest settings."""
-    everywhere = first.dropna(axis=1).columns.intersection(second.dropna(axis=1).columns)
-    if len(everywhere) > 1 or first.empty or second.empty:
-        return everywhere
-    fullest = [each.loc[each.count(axis=1).idxmax()].dropna().index for each in (first, second)]
-    return fullest[0].intersection(fullest[1])
+def _of_pair(first: pd.DataFrame, second: pd.DataFrame, maximize: bool, tail: float) -> tuple[Estimate, int]:
+    """Paired on the seeds that both methods have, unless most of them are each one's own."""
+    if first.empty or second.empty:
+        return Estimate(np.nan), 0
+    ours, theirs = _usable_seeds(first), _usable_seeds(second)
+    shared = ours.intersection(theirs)
+    if paired := 2 * len(shared) > min(len(ours), len(theirs)):
+        ours = theirs = shared
+    scores = first[ours].dropna().to_numpy(), second[theirs].dropna().to_numpy()
+    return difference(*scores, maximize, tail, paired), min(len(ours), len(theirs))
 
 
 def compare(
-    table: pd.DataFrame, axis: str, choices: Sequence[str], over: Sequence[str], metric: str, maximize: bool
+    table: pd.DataFrame,
+    axis: str,
+    choices: Sequence[str],
+    over: Sequence[str],
+    metric: str,
+    maximize: bool,
+    tail: float = intervals.TAIL,
 ) -> pd.DataFrame:
     """A row for each pair of the values of `axis`. The intervals hold together, for all pairs at once."""
     groups, means = by_seed(table, choices, metric, over)
@@ -68,15 +91,11 @@ def compare(
     method, levels = pd.factorize(table[axis], use_na_sentinel=False)
     require(len(levels) > 1, f"{axis} has one value in these runs, so there is nothing to compare.")
     method_of = pd.Series(method).groupby(group_numbers(table, choices)).first()[scores.index]
+    own = [scores[method_of == number].dropna(axis=1, how="all") for number in range(len(levels))]
+    names = ["None" if pd.isna(level) else level for level in levels]  # An empty `better` means that neither is.
     pairs, rows = list(itertools.combinations(range(len(levels)), 2)), []
-    for pair in pairs:
-        first, second = (scores[method_of == number].dropna(axis=1, how="all") for number in pair)
-        seeds, found = _shared_seeds(first, second), Estimate(np.nan)
-        if len(seeds):
-            tail = intervals.TAIL / len(pairs)
-            found = difference(_candidates(first, seeds), _candidates(second, seeds), maximize, tail)
-        higher_first = [levels[number] for number in (pair if found.value > 0 else pair[::-1])]
-        is_clear = found.low > 0 or found.high < 0
-        better = (higher_first[0] if maximize else higher_first[1]) if is_clear else None
-        rows.append((levels[pair[0]], levels[pair[1]], *found, better, len(seeds)))
+    for first, second in pairs:
+        found, seeds = _of_pair(own[first], own[second], maximize, tail / len(pairs))
+        better = names[first if (found.value > 0) == maximize else second] if found.low > 0 or found.high < 0 else None
+        rows.append((names[first], names[second], *found, better, seeds))
     return pd.DataFrame(rows, columns=["first", "second", "difference", "low", "high", "better", "seeds"])

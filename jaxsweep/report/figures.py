@@ -15,7 +15,7 @@ from jaxsweep.report.statistics import comparable, group_numbers, summarize
 from jaxsweep.report.tables import listed
 
 MAX_PANELS = 6
-_MAX_LEVELS, _MAX_POINTS = 30, 5000
+_FEW_LEVELS, _MAX_LEVELS, _MAX_POINTS = 8, 30, 5000
 Curves = Sequence[Mapping[str, np.ndarray]]
 
 
@@ -39,13 +39,19 @@ def _against(panel: Axes, runs: pd.DataFrame, x: str, y: str, hue: str | None, p
     quantity = is_quantity(runs[x])
     codes, levels = pd.factorize(runs[x], use_na_sentinel=False)
     placed = runs.assign(_x=runs[x] if quantity else codes)
+    others = [axis for axis in pooled if axis != x and runs[axis].nunique() == len(levels) > _FEW_LEVELS]
+    is_drawn = any(np.array_equal(codes, pd.factorize(runs[axis])[0]) for axis in others)  # Together with another axis.
     for rows, look in _series(placed, [hue] if hue else []):
+        pruned = placed[rows & (placed["status"] == "pruned")].groupby("_x")[y].mean()
+        if len(pruned):
+            panel.plot(pruned.index, pruned, look.marker, color=look.colour, fillstyle="none", alpha=0.5)
+            rows = rows & ~placed["_x"].isin(pruned.index)
         if len(levels) > _MAX_LEVELS:
             points = placed[rows & (placed["status"] == "ok")].groupby("_x")[y].mean()
             points = points.sample(min(len(points), _MAX_POINTS), random_state=0)
             panel.plot(points.index, points, ".", ms=4, color=look.colour, label=look.label, rasterized=True)
         else:
-            style.over_seeds(panel, placed[rows], "_x", y, look, join=quantity, pooled=pooled)
+            style.over_seeds(panel, placed[rows], "_x", y, look, join=quantity and not is_drawn, pooled=pooled)
     if quantity:
         style.suit_scale(panel, levels)
     else:
@@ -60,7 +66,9 @@ def _how_drawn(runs: pd.DataFrame, shown: Sequence[str]) -> str:
     text = f" Points are means, with 95% intervals from {style.FEW_SEEDS} seeds up, and otherwise with each seed."
     if any(runs[axis].nunique() > _MAX_LEVELS for axis in shown):
         text += f" An axis with over {_MAX_LEVELS} values has means alone."
-    if (runs["status"] != "ok").any():
+    if (runs["status"] == "pruned").any():
+        text += " A hollow point is the value at which a search pruned it."
+    if not runs["status"].isin(["ok", "pruned"]).all():
         text += " A cross at the top marks a point that has no mean, because some of its runs are not ok."
     return text
 
@@ -120,11 +128,16 @@ def heat_map(question: Question, x: str, y: str, hue: str | None) -> Figure:
     ends = {"vmin": means.min(), "vmax": means.max()}
     colours = {"norm": LogNorm(**ends)} if style.spans_decades(means) else ends
     for panel, (rows, look) in zip(panels, parts, strict=True):
-        keys = [cells[axis].map(style.plain) if cells[axis].hasnans else cells[axis] for axis in (x, y)]
-        image = style.heat_map(panel, means[rows].groupby([key[rows] for key in keys]).mean().unstack(0), **colours)
+        keys = [
+            cells[axis].map(style.plain, "ignore").fillna("None") if cells[axis].hasnans else cells[axis]
+            for axis in (x, y)
+        ]
+        image = style.heat_map(
+            panel, means[rows].groupby([key[rows] for key in keys]).mean().unstack(0), bad="white", **colours
+        )
         panel.set_title(look.label or "")
     figure.colorbar(image, ax=panels, label=style.plain(question.metric))
-    caption = f"The mean of {question.metric} by {x} and {y}.{_held(question, shown)} Grey cells have no mean."
+    caption = f"The mean of {question.metric} by {x} and {y}.{_held(question, shown)} Blank cells have no mean."
     return Figure(f"{question.metric}_heat_maps", caption, figure)
 
 

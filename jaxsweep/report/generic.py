@@ -1,18 +1,20 @@
 """The report that any sweep gets, with no plotting code from its author. It leads with the answer."""
 
+import collections
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from jaxsweep.report import comparison, figures
+from jaxsweep.report import comparison, figures, repeats
 from jaxsweep.report.findings import Figure, Findings, Table
 from jaxsweep.report.intervals import Estimate, estimate
-from jaxsweep.report.question import MOST_METHODS, Question
+from jaxsweep.report.question import MOST_COLOURS, Question
 from jaxsweep.report.statistics import by_seed, summarize
 from jaxsweep.report.tables import cell, listed, settings
 
 MAX_METRICS = 12
+_VERBS = {"wins": "beats", "ties": "is not clearly better than"}
 _AXES_DRAWN, _RANKED, _METRICS_IN_HEADLINE, _MOST_CELLS_ON_A_SIDE = 3, 5, 3, 300
 
 
@@ -31,9 +33,8 @@ def findings(questions: Sequence[Question], directed: Mapping[str, bool], curves
     """The first question leads. `directed` says for each raw metric whether it is known which way is better."""
     found, lead = Findings(), questions[0]
     if not lead.choices:
-        found.headline = [_mean(question) for question in questions[: _METRICS_IN_HEADLINE + 1]]
-        found.exhibits = [figures.over_seeds(each.table.query("status == 'ok'"), each.metric) for each in questions]
-        found.exhibits += curves
+        found.headline = [_means(question) for question in questions[: _METRICS_IN_HEADLINE + 1]]
+        found.exhibits = [*map(overview, questions), *curves]
         return found
     found.headline.append(_best(lead) if directed[lead.raw] else _extremes(lead))
     found.exhibits = [overview(lead), *curves]
@@ -60,14 +61,18 @@ def _amounts(question: Question) -> list[str]:
 
 def colouring(question: Question) -> str | None:
     """The axis that colours a figure: the method, or else one that matters and has few values."""
-    few = [axis for axis in question.deciding if question.table[axis].nunique(dropna=False) <= MOST_METHODS]
+    few = [axis for axis in question.deciding if question.table[axis].nunique(dropna=False) <= MOST_COLOURS]
     return question.method or next(iter(few), None)
 
 
 def overview(question: Question) -> Figure:
     """The metric against the axes that matter most."""
+    if not question.choices and question.over:
+        return figures.sensitivity(question, question.over[:_AXES_DRAWN], None)
+    if not question.choices:
+        return figures.over_seeds(question.table.query("status == 'ok'"), question.metric)
     xs, hue = _amounts(question)[: 1 if question.environments else _AXES_DRAWN], question.method
-    if len(xs) == 2 and hue is None and question.table[xs[1]].nunique(dropna=False) <= MOST_METHODS:
+    if len(xs) == 2 and hue is None and question.table[xs[1]].nunique(dropna=False) <= MOST_COLOURS:
         xs, hue = xs[:1], xs[1]
     return figures.sensitivity(question, xs or [hue or next(iter(question.effects))], hue)
 
@@ -77,11 +82,16 @@ def _estimate(question: Question, runs: pd.DataFrame) -> Estimate:
 
 
 def _across(question: Question, runs: pd.DataFrame) -> str:
-    repeats = [f"{runs[axis].nunique(dropna=False):,} values of {axis}" for axis in question.over]
-    return listed([*repeats, f"{runs['seed'].nunique():,} seed(s)"])
+    counts = [f"{runs[axis].nunique(dropna=False):,} values of {axis}" for axis in question.over]
+    return listed([*counts, f"{runs['seed'].nunique():,} seed(s)"])
 
 
-def _mean(question: Question) -> str:
+def _means(question: Question) -> str:
+    """For a sweep that has nothing to choose."""
+    if unlike := repeats.environments(question.table, question.over, question.metric, question.maximize):
+        parts = list(question.table.groupby(unlike[0], sort=False, dropna=False))[: figures.MAX_PANELS]
+        means = [f"{_estimate(question, part).text()} with {settings({unlike[0]: level})}" for level, part in parts]
+        return f"The mean of {question.metric} is {listed(means)}."
     ok = question.table[question.table["status"] == "ok"]
     left_out = len(question.table) - len(ok)
     text = f"The mean of {question.metric} over {_across(question, ok)} is {_estimate(question, ok).text()}."
@@ -116,24 +126,27 @@ def _extremes(question: Question) -> str:
 
 def _verdict(question: Question, method: str, pairs: pd.DataFrame) -> str:
     """The method whose best configuration ranks first, against each of the others."""
-    leader = question.tuned([], pooling=False)[method].iloc[0]
-    wins, ties, unknown = list[str](), list[str](), list[str]()
+    own = settings({method: question.tuned([], pooling=False)[method].iloc[0]})
+    claims = collections.defaultdict(list)
     for pair in pairs.itertuples():
         names = [settings({method: level}) for level in (pair.first, pair.second)]
-        if (own := settings({method: leader})) in names:
+        if own in names:
             other, sign = names[1 - names.index(own)], 1 if (names[0] == own) == question.maximize else -1
             gain = Estimate(sign * pair.difference, *sorted([sign * pair.low, sign * pair.high]))
-            kind = unknown if np.isnan(gain.low) else wins if gain.low > 0 else ties
-            kind.append(other if kind is unknown else f"{other} (by {gain.text('.2g')})")
-    claims = {
-        "beats": wins,
-        "is not clearly better than": ties,
-        "has too few usable seeds to be compared with": unknown,
-    }
-    said = "; it ".join(f"{claim} {listed(others)}" for claim, others in claims.items() if others)
+            if np.isnan(gain.low):
+                claims["few seeds" if pair.seeds else "no setting"].append(other)
+            else:
+                claims["wins" if gain.low > 0 else "ties"].append(f"{other} (by {gain.text('.2g')})")
     tuned = [axis for axis in question.choices if axis != method]
-    how = f", with each tuned over {listed(tuned)} and scored on other seeds" if tuned and (wins or ties) else ""
-    return f"{own} {said}{how}."
+    said = [f"{own} {verb} {_some(claims[kind])}." for kind, verb in _VERBS.items() if claims[kind]]
+    said += [f"Each is tuned over {listed(tuned)}, and scored on other seeds."] if said and tuned else []
+    said += [f"Comparing {own} with {_some(claims['few seeds'])} needs more seeds."] if claims["few seeds"] else []
+    said += [f"No setting of {_some(claims['no setting'])} ended ok in all its runs."] if claims["no setting"] else []
+    return " ".join(said)
+
+
+def _some(names: Sequence[str]) -> str:
+    return listed(names if len(names) <= _RANKED else [*names[: _RANKED - 1], f"{len(names) - _RANKED + 1} more"])
 
 
 def _what_matters(question: Question) -> str:
@@ -148,6 +161,7 @@ def _what_matters(question: Question) -> str:
         parts.append("These overlap, as the best value of one depends on another.")
     parts += [f"The effect of {listed(named('unclear'))} is unclear."] if named("unclear") else []
     parts += [f"No effect of {listed(named('no'))} was found."] if named("no") else []
+    parts += ["With one seed, any of this may be noise."] if question.table["seed"].nunique() == 1 else []
     return " ".join(parts)
 
 
@@ -169,6 +183,7 @@ def _methods(question: Question, method: str) -> Table:
     for kind in kinds:
         ends = summary[[kind, f"{kind}_low", f"{kind}_high"]].itertuples(index=False)
         frame[{"mean": "mean", "iqm": "interquartile mean"}[kind]] = [Estimate(*each).text(".4g") for each in ends]
+    frame = frame[summary["mean"].notna()]
     caption = f"Each {method} at its best settings, and its {question.metric} there with a 95% interval."
     return Table(f"tuned_{question.metric}", caption, frame)
 

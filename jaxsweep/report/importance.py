@@ -2,7 +2,8 @@
 
 An axis is judged by all that changes when it alone does, so one that acts only together with another counts too. The
 metric is replaced by its rank within each stratum. A few runs that blow up then hide nothing, and a small gain among
-the best configurations is seen.
+the best configurations is seen. An axis also matters if its values differ once each is tuned, however little that
+adds to the variation.
 """
 
 from collections.abc import Sequence
@@ -11,9 +12,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxsweep.report import comparison
 from jaxsweep.report.statistics import group_numbers
 
-_SIGNIFICANT, _DIGITS, _BINS = 0.01, 6, 5
+_SIGNIFICANT, _DIGITS, _BINS, _MOST_LEVELS_COMPARED, _ROUNDING = 0.01, 6, 5, 30, 1e-4
 # Shares of the variation: below the first an axis never matters, and above the second it is never ruled out.
 _NEGLIGIBLE, _LARGE = 0.001, 0.03
 
@@ -37,6 +39,12 @@ def effects(
     scores = ranks.groupby([configuration, table["seed"].to_numpy()]).mean()
     settings = table[list(choices)].iloc[np.unique(configuration, return_index=True)[1]]
     found = {axis: _effect(scores, settings, axis) for axis in choices}
+    for axis in choices:
+        if found[axis].matters != "yes" and table[axis].nunique(dropna=False) <= _MOST_LEVELS_COMPARED:
+            pairs = comparison.compare(table, axis, choices, over, metric, maximize, _SIGNIFICANT / 2)
+            best = abs(values.max() if maximize else values.min())
+            if (pairs["better"].notna() & (pairs["difference"].abs() > _ROUNDING * best)).any():
+                found[axis] = found[axis]._replace(matters="yes")
     return dict(sorted(found.items(), key=lambda item: -item[1].share))
 
 
@@ -45,9 +53,9 @@ def _effect(scores: pd.Series, settings: pd.DataFrame, axis: str) -> Effect:
     configuration, seed = (scores.index.get_level_values(level).to_numpy() for level in (0, 1))
     cell = group_numbers(settings, [other for other in settings if other != axis])
     degrees = len(settings) - (cell.max() + 1)
-    if not degrees:
-        return _among_draws(scores.groupby(configuration).mean().to_numpy(), settings[axis])
     within = scores.groupby([cell[configuration], seed])
+    if not degrees or 2 * (len(scores) - within.ngroups) < degrees:  # Or its values have different seeds.
+        return _among_draws(scores.groupby(configuration).mean().to_numpy(), settings[axis])
     deviations = scores - within.transform("mean")
     effect = deviations.groupby(configuration).transform("mean")
     total = ((scores - scores.groupby(seed).transform("mean")) ** 2).sum()
@@ -59,6 +67,9 @@ def _among_draws(means: np.ndarray, values: pd.Series) -> Effect:
     """For an axis that never changes alone, as a random one does not. It cannot be pooled, so is never ruled out."""
     bins = pd.factorize(values, use_na_sentinel=False)[0]
     if pd.api.types.is_numeric_dtype(values) and bins.max() >= _BINS:
+        # Settings that share a draw are not independent.
+        by_draw = pd.DataFrame({"mean": means, "value": values.to_numpy()}).groupby(bins).mean()
+        means, values = by_draw["mean"].to_numpy(), by_draw["value"]
         bins = (values.rank(pct=True, na_option="top").to_numpy() * _BINS * (1 - 1e-9)).astype(int)
     fitted, count = pd.Series(means).groupby(bins).transform("mean"), len(np.unique(bins))
     explained, left = ((fitted - means.mean()) ** 2).sum(), ((means - fitted) ** 2).sum()

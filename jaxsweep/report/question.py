@@ -12,7 +12,7 @@ from jaxsweep.report import importance, repeats
 from jaxsweep.report.statistics import group_numbers, rank
 from jaxsweep.values.aims import NORMALIZED, RANGE, words
 
-MOST_METHODS = 7
+MOST_COLOURS, _MOST_METHODS = 7, 30
 _METHOD_WORDS = {"method", "optimizer", "optimiser", "algorithm", "algo", "agent", "model", "solver", "version"}
 _LEAST_FOR_AN_EDGE, _EDGE_SHARE = 3, 0.05
 
@@ -44,7 +44,7 @@ class Question:
         choices, raw = [axis for axis in axes if axis not in over], metric.removeprefix(NORMALIZED)
         if raw != metric and raw in table:
             return cls(table, choices, over, metric, maximize, raw)
-        if not repeats.environments(table, over, metric):
+        if not choices or not repeats.environments(table, over, metric, maximize):
             return cls(table, choices, over, metric, maximize, metric)
         if NORMALIZED + metric not in table:
             table = table.assign(**{NORMALIZED + metric: repeats.normalized(table, over, metric, RANGE, maximize)})
@@ -55,8 +55,7 @@ class Question:
         """The axes of `over` whose values are shown apart."""
         if self.raw == self.metric:
             return []
-        named = [axis for axis in self.over if not is_quantity(self.table[axis])]
-        return repeats.environments(self.table, self.over, self.raw) or named
+        return [axis for axis in self.over if not is_quantity(self.table[axis])] or list(self.over)
 
     @functools.cached_property
     def effects(self) -> dict[str, importance.Effect]:
@@ -74,9 +73,9 @@ class Question:
     @functools.cached_property
     def method(self) -> str | None:
         """The axis whose values are alternatives to compare, and not amounts to tune."""
-        few = [axis for axis in self.effects if self.table[axis].nunique(dropna=False) <= MOST_METHODS]
+        few = [axis for axis in self.effects if self.table[axis].nunique(dropna=False) <= _MOST_METHODS]
         named = [axis for axis in few if words(axis) & _METHOD_WORDS]
-        kinds = [axis for axis in few if not is_quantity(self.table[axis])]
+        kinds = [axis for axis in few if self.table[axis].dtype.kind not in "iuf"]
         likely = [axis for axis in named if axis in kinds or axis == "version"]
         return next(iter([*likely, *(axis for axis in kinds if axis in self.deciding)]), None)
 
@@ -94,13 +93,17 @@ class Question:
         combination = pd.Series(group_numbers(self.table, each)).groupby(setting).first()
         best = ranked[~combination[ranked.index].duplicated()]
         runs, chosen = self.table[np.isin(setting, best.index)], setting[np.isin(setting, best.index)]
-        return runs.assign(status=runs["status"].where(best["eligible"][chosen].to_numpy(), "excluded"))
+        is_excluded = ~best["eligible"][chosen].to_numpy() & (runs["status"] == "ok")
+        return runs.assign(status=runs["status"].mask(is_excluded, "excluded"))
+
+    def _profile(self, axis: str) -> pd.Series:
+        """The mean at each of its values, with the other axes tuned."""
+        runs = self.tuned([axis]).query("status == 'ok'")
+        return runs[self.metric].astype(float).groupby(runs[axis], dropna=False).mean()
 
     def cost(self, axis: str) -> float:
-        """What its worst value loses against its best, when the other axes are tuned for each."""
-        runs = self.tuned([axis])
-        runs = runs[runs["status"] == "ok"]
-        means = runs[self.metric].astype(float).groupby(runs[axis], dropna=False).mean()
+        """What its worst value loses against its best."""
+        means = self._profile(axis)
         return means.max() - means.min()
 
     def edges(self) -> Iterator[tuple[Any, str, Any, str]]:
@@ -111,8 +114,18 @@ class Question:
         for label, run in best[best["status"] == "ok"].drop_duplicates(each or "status").iterrows():
             own = self.table[method == method[self.table.index.get_loc(label)]]
             for axis in self.deciding:
-                tried = np.unique(own[axis]) if is_quantity(own[axis]) and axis not in each else np.zeros(0)
-                if len(tried) >= _LEAST_FOR_AN_EDGE and self.effects[axis].matters == "yes":
-                    place, margin = np.searchsorted(tried, run[axis]), int(_EDGE_SHARE * len(tried))
-                    if place >= len(tried) - 1 - margin or (place <= margin and tried[0] != 0):
-                        yield run[self.method] if each else None, axis, run[axis], "low" if place <= margin else "high"
+                is_amount = own[axis].dtype.kind in "iuf" and axis not in each and self.effects[axis].matters == "yes"
+                if is_amount and (end := _end(own, axis, run[axis], self.metric)):
+                    yield run[self.method] if each else None, axis, run[axis], end
+
+
+def _end(runs: pd.DataFrame, axis: str, best: float, metric: str) -> str | None:
+    """The end of the range that a value is at, unless that is zero, or another value does just as well."""
+    tried = np.unique(runs[axis].dropna())
+    if len(tried) < _LEAST_FOR_AN_EDGE or not np.isfinite(best):
+        return None
+    means = runs[metric].astype(float).groupby(runs[axis]).mean()
+    if np.isclose(means, means[best], rtol=1e-9, atol=0).sum() > 1:
+        return None
+    place, margin = np.searchsorted(tried, best), int(_EDGE_SHARE * len(tried))
+    return "high" if place >= len(tried) - 1 - margin else "low" if place <= margin and tried[0] != 0 else None

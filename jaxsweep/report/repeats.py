@@ -11,7 +11,7 @@ from jaxsweep.values import labels
 from jaxsweep.values.aims import RANGE
 
 _RESAMPLES, _NUMBERS_AT_ONCE = 2000, 2**22
-_UNLIKE_SPREADS = 2
+_UNLIKE_SPREADS, _BLOWN_UP = 2, 10
 
 
 def _interquartile_mean(scores: np.ndarray) -> np.ndarray:
@@ -30,26 +30,32 @@ def stratified(scores: np.ndarray, name: str) -> np.ndarray:
     found = np.full((groups, 3), np.nan)
     found[:, 0] = aggregate(scores)
     at_once = max(1, _NUMBERS_AT_ONCE // (seeds * strata))
-    for group in range(groups if seeds > 1 else 0):
+    if seeds > 1:
         random, values = np.random.default_rng(0), []
         for done in range(0, _RESAMPLES, at_once):
             drawn = random.integers(seeds, size=(min(at_once, _RESAMPLES - done), seeds, strata))
-            values.append(aggregate(scores[group][drawn, np.arange(strata)]))
-        found[group, 1:] = np.percentile(np.concatenate(values), [2.5, 97.5])
+            places = drawn * strata + np.arange(strata)
+            values.append([aggregate(own.ravel()[places]) for own in scores])
+        found[:, 1:] = np.percentile(np.concatenate(values, axis=1), [2.5, 97.5], axis=1).T
     return found
 
 
-def _counted(table: pd.DataFrame, metric: str) -> pd.Series:
-    values = table[metric].astype(float)
-    return values.where(table["status"].isin(["ok", "pruned"]) & np.isfinite(values))
+def _ends(table: pd.DataFrame, over: Sequence[str], metric: str, maximize: bool) -> tuple[pd.Series, pd.Series]:
+    """For each run, the worst and the best in its stratum. A run that is worse by orders of magnitude is left out."""
+    strata, sign = [table[axis] for axis in over] or np.zeros(len(table)), -1 if maximize else 1
+    losses = sign * table[metric].astype(float)
+    losses = losses.where(table["status"].isin(["ok", "pruned"]) & np.isfinite(losses))
+    best, usual = (losses.groupby(strata, dropna=False).transform(end) for end in ("min", "median"))
+    scale = np.maximum(best.abs(), usual.abs())
+    kept = losses.where((losses <= usual + _BLOWN_UP * scale) | (scale == 0))
+    return sign * kept.groupby(strata, dropna=False).transform("max"), sign * best
 
 
 def normalized(table: pd.DataFrame, over: Sequence[str], metric: str, reference: Any, maximize: bool) -> pd.Series:
     """The metric on a scale from 0 at the poor score to 1 at the good one. A `range` goes by each stratum's runs."""
     if reference == RANGE:
-        strata = _counted(table, metric).groupby([table[axis] for axis in over] or np.zeros(len(table)), dropna=False)
-        poor, good = (strata.transform(end) for end in (("min", "max") if maximize else ("max", "min")))
-        return ((table[metric] - poor) / (good - poor)).mask((good == poor) & table[metric].notna(), 1.0)
+        poor, good = _ends(table, over, metric, maximize)
+        return ((table[metric] - poor) / (good - poor)).mask(table[metric] == good, 1.0).clip(lower=0)
     ends = pd.DataFrame(reference, ["poor", "good"]).T.loc[_keys(table, over, metric, reference)].set_axis(table.index)
     return (table[metric] - ends["poor"]) / (ends["good"] - ends["poor"])
 
@@ -70,11 +76,12 @@ def require_scores(table: pd.DataFrame, over: Sequence[str], references: Any) ->
             _keys(table, over, metric, reference)
 
 
-def environments(table: pd.DataFrame, over: Sequence[str], metric: str) -> list[str]:
+def environments(table: pd.DataFrame, over: Sequence[str], metric: str, maximize: bool) -> list[str]:
     """The axes of `over` on whose values the metric has unlike scales. Folds are numbered, and may differ in level."""
-    values, found = _counted(table, metric), []
+    found = []
     for axis in over:
-        ends = values.groupby(table[axis], dropna=False).agg(["min", "max"]).dropna()
+        poor, good = _ends(table, [axis], metric, maximize)
+        ends = pd.DataFrame({"min": np.minimum(poor, good), "max": np.maximum(poor, good)}).dropna()
         spreads = ends["max"] - ends["min"]
         if pd.api.types.is_numeric_dtype(table[axis]):
             is_unlike = spreads.max() > _UNLIKE_SPREADS**3 * spreads.min() > 0

@@ -26,7 +26,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "os^DvPX"
 GREY = "#555555"
 SEQUENTIAL, DIVERGING = "cividis", "PuOr"
-FEW_SEEDS, _NAMED_SERIES = 5, 12
+FEW_SEEDS, _NAMED_SERIES, _LETTERS_PER_INCH = 5, 12, 17
 _SETTINGS: Any = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
@@ -128,6 +128,7 @@ def legend(figure: Figure, columns: int = 4, title: str | None = None) -> None:
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if entries:
+        columns = max(1, min(columns, int(_LETTERS_PER_INCH * figure.get_figwidth() / (max(map(len, entries)) + 6))))
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, title=title)
 
 
@@ -158,13 +159,12 @@ def suit_scale(axes: Axes, levels: Any) -> None:
     levels = np.unique(np.asarray(levels, float))
     positive = levels[levels > 0]
 
-    def widest_gap(places: np.ndarray) -> float:
-        return np.diff(places).max() / np.ptp(places)
+    def unevenness(places: np.ndarray) -> float:
+        return np.abs((places - places[0]) / np.ptp(places) - np.linspace(0, 1, len(places))).max()
 
     is_wide = len(positive) > 1 and levels[0] >= 0 and positive[-1] >= 4 * positive[0]
     if is_wide and (
-        widest_gap(np.log(positive)) < 0.9 * widest_gap(positive)
-        or (positive[-1] >= 50 * positive[0] > 0 and len(positive) == 2)
+        spans_decades(positive) if len(positive) == 2 else unevenness(np.log(positive)) < unevenness(positive)
     ):
         if levels[0] > 0:
             log_scale(axes, "x")
@@ -213,7 +213,7 @@ def over_seeds(
 def name_ticks(axes: Axes, which: str, levels: Sequence[Any]) -> None:
     """Labels the positions 0, 1, … with `levels`, or with as many of them as fit."""
     shown = range(0, len(levels), math.ceil(len(levels) / 12))
-    labels = distinct([levels[index] for index in shown], 18)
+    labels = distinct([None if pd.isna(levels[index]) else levels[index] for index in shown], 18)
     tilted = which == "x" and len(labels) * (max(map(len, labels)) + 1) > 36
     turn = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if tilted else {}
     getattr(axes, f"set_{which}ticks")(shown, labels, **turn)
@@ -222,7 +222,7 @@ def name_ticks(axes: Axes, which: str, levels: Sequence[Any]) -> None:
 def heat_map(axes: Axes, values: pd.DataFrame, form: str = ".3g", **colours: Any) -> Any:
     """A pivot table as cells, with their values if they fit. Cells with no value are grey."""
     grid = values.to_numpy(float)
-    palette = mpl.colormaps[colours.pop("cmap", SEQUENTIAL)].with_extremes(bad="#dddddd")
+    palette = mpl.colormaps[colours.pop("cmap", SEQUENTIAL)].with_extremes(bad=colours.pop("bad", "#dddddd"))
     image = axes.imshow(grid, origin="lower", aspect="auto", cmap=palette, interpolation="nearest", **colours)
     name_ticks(axes, "x", list(values.columns))
     name_ticks(axes, "y", list(values.index))

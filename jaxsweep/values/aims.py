@@ -12,6 +12,7 @@ from jaxsweep.values import labels
 
 RANGE, NORMALIZED = "range", "normalized_"
 _LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "risk", "regret", "cost", "perplexity", "residual"}
+_LOWER |= {"brier", "distance", "divergence", "fid", "kl", "ppl", "wer"}
 _HIGHER = {"accuracy", "acc", "return", "reward", "score", "auc", "f1", "r2", "success", "elbo", "likelihood", "psnr"}
 _NEGATIONS = {"neg", "negative", "minus", "std", "var", "gap"}
 

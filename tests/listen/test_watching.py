@@ -44,6 +44,7 @@ def test_the_store_shows_the_curves_so_far(step_by_step):
     so_far = seen[1].curves()
     assert len(seen[1]) == 0 and 7 <= so_far["step"].max() <= 8
     np.testing.assert_array_equal(so_far, whole[whole["step"] <= so_far["step"].max()])
+    assert len(seen[1].where(lr=0.01).curves()) == len(so_far) / 2
     seen[1].report("out")
     assert Path("out/figures/curves_so_far.png").exists() and seen[1].plot().axes[0].lines
 

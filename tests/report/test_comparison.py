@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from jaxsweep.report import comparison, importance, statistics
+from jaxsweep.report import comparison, importance, repeats, statistics
 from jaxsweep.report.intervals import TAIL
 
 STUDIES = 1500
@@ -99,3 +99,37 @@ def test_which_axes_matter(seed):
     found = importance.effects(runs(values, **axes), list(axes), [], "y", maximize=False)
     assert next(iter(found)) == "lr" and [axis for axis in axes if found[axis].matters != "yes"] == ["idle"]
     assert found["idle"].matters == "no"
+
+
+def test_an_axis_that_matters_only_at_the_best_setting_is_not_pooled():
+    values = np.arange(1.0, 65).reshape(8, 8, 1, 1) + np.random.default_rng(0).normal(0, 0.002, (8, 8, 2, 5))
+    values[0, 0, 1] -= 0.5
+    axes = {"lr": range(8), "wd": range(8), "ema": [False, True]}
+    assert importance.effects(runs(values, **axes), list(axes), [], "y", False)["ema"].matters == "yes"
+
+
+def test_methods_with_seeds_or_settings_of_their_own_are_compared_and_matter():
+    table = runs(
+        np.array([2.0, 1])[:, None, None] + np.random.default_rng(0).normal(0, 0.01, (2, 3, 6)),
+        m=["a", None],
+        lr=[1, 2, 3],
+    )
+    for column in ("seed", "lr"):
+        apart = table.assign(**{column: table[column] + 10 * table["m"].isna()})
+        (row,) = comparison.compare(apart, "m", ["m", "lr"], [], "y", maximize=False).itertuples()
+        assert row.low < 1 < row.high and row.better == "None"
+        assert importance.effects(apart, ["m", "lr"], [], "y", False)["m"].matters == "yes"
+
+
+def test_a_random_axis_of_noise_does_not_matter_for_being_crossed_with_methods():
+    found = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        table = runs(np.tile(random.normal(size=(1, 40, 1)), (5, 1, 2)), m=range(5), u=random.random(40))
+        found.append(importance.effects(table.assign(v=np.sin(1e4 * table["u"])), ["m", "u", "v"], [], "y", False)["u"])
+    assert sum(effect.matters == "yes" for effect in found) <= 1
+
+
+def test_runs_that_blow_up_do_not_set_an_environments_range():
+    table = runs(np.array([[1.0, 6, 1e6], [0.1, 0.3, 0.5]])[..., None], env=["a", "b"], lr=[1, 2, 3])
+    np.testing.assert_allclose(repeats.normalized(table, ["env"], "y", "range", False), [1, 0, 0, 1, 0.5, 0])

@@ -109,7 +109,10 @@ class Sender:
     def _send(self, run: str, news: News) -> None:
         sent = self._sent.get(run, {"handle": None, "step": None, "status": None})
         series, points = news.series(), {}
-        for place, step in enumerate(series.pop("step", np.zeros(0)).round().astype(int).tolist()):
+        steps = series.pop("step", np.zeros(0))
+        if (steps % 1).any():  # A tracker's steps are whole numbers.
+            series, steps = series | {"own_step": steps}, np.arange(1, len(steps) + 1)
+        for place, step in enumerate(steps.astype(int).tolist()):
             values = {name: float(curve[place]) for name, curve in series.items() if not np.isnan(curve[place])}
             if values and (sent["step"] is None or step > sent["step"]):
                 points[step] = values
