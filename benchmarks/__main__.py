@@ -3,16 +3,18 @@
 import argparse
 import functools
 import json
+import subprocess
+import sys
 from pathlib import Path
 
-from benchmarks import closed_forms, engine, growth, longer, search, tables, training, user_sweeps
+from benchmarks import closed_forms, engine, growth, launcher, longer, search, tables, trackers, training, user_sweeps
 from benchmarks.process import ROOT, call
 
 WORKLOADS = ("mlp", "gru", "world", "mlp_deep", "mlp_wide", "gru_other", "world_8", "conv")
 SWEEPS = (*user_sweeps.TUNED_ON, *user_sweeps.UNSEEN)
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-parser.add_argument("parts", nargs="*", help="a sweep, a workload, or another part; a wrong name lists them")
+parser.add_argument("parts", nargs="*", help="a sweep, a workload, h100, or another part; a wrong name lists them")
 parser.add_argument("--peers", default=",".join(training.PEERS), help="the peers of the training workloads")
 parser.add_argument("--rounds", type=int, default=1, help="repeat the workloads and scaling, and keep the medians")
 parser.add_argument("--out", type=Path, default=ROOT / "outputs/benchmarks", help="where the results go")
@@ -20,6 +22,10 @@ parser.add_argument("--tables-only", action="store_true", help="measure nothing,
 given = parser.parse_args()
 if given.rounds < 1:
     parser.error("--rounds must be at least 1.")
+if "h100" in given.parts:  # It measures nothing, and must set JAX up itself.
+    if len(given.parts) > 1:
+        parser.error("h100 gives estimates. Run it by itself.")
+    sys.exit(subprocess.run([sys.executable, "-m", "benchmarks.h100"], cwd=ROOT).returncode)
 
 out = given.out.absolute()
 out.mkdir(parents=True, exist_ok=True)
@@ -41,6 +47,8 @@ if not given.tables_only:
         "closed_forms": functools.partial(closed_forms.measure, large=on_cpu),
         "scaling": functools.partial(engine.scaling, given.rounds),
         "multirun": engine.multirun,
+        "launcher": launcher.measure,
+        "trackers": trackers.measure,
         "latency": engine.latency,
         "search": search.measure,
         "papers": functools.partial(engine.papers, "laptop" if on_cpu else "paper", ROOT / "outputs/papers/benchmark"),

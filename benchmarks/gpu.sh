@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Ten minutes on a GPU: both papers at full size, new reference results, and then the benchmarks that fit.
-# Run it as: uv run --extra cuda --extra bench benchmarks/gpu.sh
+# Run it as: uv run --extra cuda13 --extra bench benchmarks/gpu.sh
 set -euo pipefail
 cd "$(dirname "$0")/.."
 out=${1:-outputs/benchmarks-gpu}

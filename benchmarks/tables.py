@@ -148,6 +148,25 @@ def _multirun(found):
     return table("A multirun of 2695 jobs", ["Launcher", "Seconds"], rows)
 
 
+def _launcher(found):
+    rows = [
+        [f"`{grid}`", *(f"{run[name]:.1f}" for name in ("jaxsweep", "basic")), f"{run['basic'] / run['jaxsweep']:.1f}×"]
+        for grid, run in found.items()
+    ]
+    return table(
+        "Seconds for 36 jobs of a Hydra application",
+        ["Overrides", "jaxsweep's launcher", "Basic launcher", "Ratio"],
+        rows,
+    )
+
+
+def _trackers(found):
+    rows = [
+        [name, f"{run['wall']:.1f}", f"{run['wall'] / found['none']['wall'] - 1:+.1%}"] for name, run in found.items()
+    ]
+    return table("Seconds for a tracked sweep", ["Tracker", "Seconds", "Against none"], rows)
+
+
 def _latency(found):
     return table("Quick commands", ["Command", "Seconds"], [[name, _number(value)] for name, value in found.items()])
 
@@ -180,7 +199,18 @@ def markdown(results, workloads):
         _sweeps("Seconds for sweeps written after tuning", [row for name in UNSEEN for row in results.get(name, ())]),
         *_training(workloads, hardware["rate"]),
     ]
-    for part in (_longer, _growth, _papers, _closed_forms, _scaling, _multirun, _search, _latency):
+    for part in (
+        _longer,
+        _growth,
+        _papers,
+        _closed_forms,
+        _scaling,
+        _multirun,
+        _launcher,
+        _trackers,
+        _search,
+        _latency,
+    ):
         if part.__name__[1:] in results:
             sections.append(part(results[part.__name__[1:]]))
     return "\n".join(filter(None, sections))

@@ -1,7 +1,9 @@
 """All that differs between a CPU, a GPU and a TPU. Other code reads these records, and never asks which it is on."""
 
+import contextlib
+import contextvars
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -36,6 +38,9 @@ class Platform:
         lanes_in_turn: Up to this many lanes, what a run does only once compiles faster without `vmap`.
         unroll: How many turns of a short recurrence to unroll, as a loop costs a launch for each.
         fast_products: The narrow float that its matrix units multiply fastest, if there is one.
+        rounded_products: What it rounds the factors of a float32 product to, unless told to be exact.
+        steps_at_once: Its host decides after each turn whether a loop goes on, unless the loop has a fixed length. So
+            short steps are taken in loops of this length.
         efforts: From the quickest to compile to the quickest to run.
     """
 
@@ -55,6 +60,8 @@ class Platform:
     lanes_in_turn: int = 0
     unroll: int = 20
     fast_products: str | None = "bfloat16"
+    rounded_products: str | None = None
+    steps_at_once: int = 1
     efforts: tuple[Effort, ...] = (Effort("full", float("inf"), {}),)
 
     def effort(self, seconds: float) -> Effort:
@@ -87,10 +94,15 @@ CPU = Platform(
 )
 # By default XLA shares out its autotuning, and waits a day for hosts that are compiling something else, or nothing.
 GPU = Platform(
-    "gpu", reserves_fraction=True, efforts=(Effort("full", float("inf"), {"xla_gpu_shard_autotuning": False}),)
+    "gpu",
+    reserves_fraction=True,
+    rounded_products="tensorfloat32",
+    steps_at_once=32,
+    efforts=(Effort("full", float("inf"), {"xla_gpu_shard_autotuning": False}),),
 )
-TPU = Platform("tpu", has_float64=False)
+TPU = Platform("tpu", has_float64=False, rounded_products="bfloat16")
 PLATFORMS = {platform.name: platform for platform in (CPU, GPU, TPU)}
+_assumed: contextvars.ContextVar[Platform | None] = contextvars.ContextVar("platform", default=None)
 
 
 def named(name: str) -> Platform:
@@ -101,4 +113,22 @@ def named(name: str) -> Platform:
 def current() -> Platform:
     """The platform that code being traced will run on. Within a sweep, it is that of the sweep's devices."""
     device = unstable.option("jax_default_device") or jax.default_backend()
-    return named(device if isinstance(device, str) else device.platform)
+    return _assumed.get() or named(device if isinstance(device, str) else device.platform)
+
+
+@contextlib.contextmanager
+def assumed(platform: Platform) -> Iterator[None]:
+    """Traces code as if for a platform that this machine may not have."""
+    token = _assumed.set(platform)
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
+
+
+def host_devices() -> list[Any]:
+    """The CPU's devices, or the default ones if JAX was started without it."""
+    try:
+        return jax.local_devices(backend=CPU.name)
+    except RuntimeError:
+        return jax.local_devices()

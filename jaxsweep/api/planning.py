@@ -21,6 +21,8 @@ from jaxsweep.values.digests import digest
 
 # A group that is expected to compute for longer than this keeps its constants, which the compiler may make use of.
 _MERGED_SECONDS = 20
+# Beside a longer step of all its runs, a program's wait for the host is not worth compiling the step twice.
+_SHORT_STEP_SECONDS = 0.01
 
 
 class Wanted(NamedTuple):
@@ -54,11 +56,14 @@ class Planner:
         merged = {base for base, members in short.items() if searching or len({m.trajectory for m in members}) > 1}
         for base in merged:
             self._slots[base.key].update(*(member.changed for member in short[base]))
+        runs: collections.Counter[Program] = collections.Counter()
+        for each in wanted:
+            runs[each.member.program] += len(each.group)
         jobs: dict[tuple[Program, Span], list[_Part]] = collections.defaultdict(list)
         for span, part in _spans(wanted, missing):
             member = part.wanted.member
             is_merged = member.program in merged and not self._is_long(part.wanted)
-            jobs[self._program(member, is_merged), span].append(part)
+            jobs[self._program(member, is_merged, runs[member.program]), span].append(part)
         # A program's assignments stay together, and the shorter runs first, as the longer may go on from them.
         places = {program: place for place, program in reversed(list(enumerate(program for program, _ in jobs)))}
         ordered = sorted(jobs, key=lambda job: (places[job[0]], job[1].until, -job[1].since))
@@ -69,14 +74,19 @@ class Planner:
         seconds = tuner.guessed_seconds(program.cost, wanted.member.steps, machine.platform)
         return seconds * len(wanted.group) / len(machine.devices) > _MERGED_SECONDS
 
-    def _program(self, member: Member, is_merged: bool) -> Program:
+    def _program(self, member: Member, is_merged: bool, runs: int) -> Program:
         """The member's own program, or one in which the constants that differ among several are inputs."""
         base = member.program
         fixed, slots = ({}, tuple(sorted(self._slots[base.key]))) if is_merged else (member.changed, ())
         key = base.key, slots if is_merged else member.trajectory
         if key not in self._programs:
-            with configured(base.settings, self._machine_for(base.settings).devices[0]):
-                self._programs[key] = base.with_constants(fixed, slots)
+            machine = self._machine_for(base.settings)
+            with configured(base.settings, machine.devices[0]):
+                program = base.with_constants(fixed, slots)
+            step_seconds = tuner.guessed_seconds(base.cost, runs, machine.platform) / len(machine.devices)
+            if machine.platform.steps_at_once > 1 and base.settings.steps and step_seconds < _SHORT_STEP_SECONDS:
+                program = dataclasses.replace(program, steps_at_once=machine.platform.steps_at_once)
+            self._programs[key] = program
         return self._programs[key]
 
     def _assignment(self, program: Program, span: Span, parts: Sequence[_Part]) -> Assignment:

@@ -80,6 +80,18 @@ def _plain_errors() -> Iterator[None]:
         raise ConfigError(str(error).strip().partition("\n")[0] or str(error.__cause__)) from error
 
 
+@contextlib.contextmanager
+def _times_as_text() -> Iterator[None]:
+    """YAML 1.1 reads an unquoted 2:00:00 as 7200, which a time limit would then take for minutes."""
+    constructors, tag = yaml.SafeLoader.yaml_constructors, "tag:yaml.org,2002:int"
+    usual = constructors[tag]
+    constructors[tag] = lambda loader, node: node.value if ":" in node.value else usual(loader, node)
+    try:
+        yield
+    finally:
+        constructors[tag] = usual
+
+
 class Composer(contextlib.ExitStack):
     """Hydra, started on the packaged configs and on the user's `config_dir`."""
 
@@ -126,7 +138,7 @@ class Composer(contextlib.ExitStack):
 
     def compose(self, words: Sequence[str]) -> tuple[DictConfig, DictConfig]:
         """The config, and Hydra's own part of it."""
-        with _plain_errors():
+        with _plain_errors(), _times_as_text():
             config = hydra.compose("config", [self.forced(word) for word in words], return_hydra_config=True)
         HydraConfig.instance().set_config(config)  # For `${hydra:runtime.cwd}` and the like.
         with open_dict(config):

@@ -93,15 +93,20 @@ class Executables:
                 jax.clear_caches()  # JAX's own caches would otherwise grow with every program.
 
 
-def _compile(program: Program, stage: Stage, batch: Batch, effort: Effort) -> Future[Executable]:
-    began, x64, platform = time.perf_counter(), jax.enable_x64.value, batch.platform
+def traced(program: Program, stage: Stage, batch: Batch) -> Any:
+    """A stage for a whole batch, ready to be lowered."""
+    platform = batch.platform
     used_once = stage is not program.hot and batch.lanes <= platform.lanes_in_turn and sharing.SEED not in batch.uniform
     would_hang = platform.lapack_can_hang and batch.lanes > stage.safe_lanes
     in_turn = batch.in_turn or used_once or would_hang
     try:
-        lowered = _lower(stage, batch, None if in_turn else sharing.varying_arguments(program, batch.uniform))
+        return _traced(stage, batch, None if in_turn else sharing.varying_arguments(program, batch.uniform))
     except NotImplementedError:  # JAX cannot batch one of its operations.
-        lowered = _lower(stage, batch, None)
+        return _traced(stage, batch, None)
+
+
+def _compile(program: Program, stage: Stage, batch: Batch, effort: Effort) -> Future[Executable]:
+    began, x64, lowered = time.perf_counter(), jax.enable_x64.value, traced(program, stage, batch).lower()
 
     def compile_it() -> Executable:
         with jax.enable_x64(x64):  # The setting holds for one thread only.
@@ -127,7 +132,7 @@ def _compiled(lowered: Any, effort: Effort) -> Any:
         return _compiled(lowered, effort)
 
 
-def _lower(stage: Stage, batch: Batch, varying: tuple[Any, ...] | None) -> Any:
+def _traced(stage: Stage, batch: Batch, varying: tuple[Any, ...] | None) -> Any:
     """`varying` marks the arguments' leaves that differ between lanes. Without it, the lanes run in turn."""
     specs = _SPECS[: len(stage.arguments)]
     own = [place for place, spec in enumerate(specs) if spec == EACH]
@@ -157,4 +162,4 @@ def _lower(stage: Stage, batch: Batch, varying: tuple[Any, ...] | None) -> Any:
     sharded = jax.shard_map(batched, mesh=batch.sharding(EACH).mesh, in_specs=specs, out_specs=EACH, check_vma=False)
     donated = (_CARRY,) if batch.platform.donates and stage.name == "advance" else ()
     jitted = jax.jit(sharded, out_shardings=batch.sharding(EACH), donate_argnums=donated)
-    return jitted.lower(*map(shapes, stage.arguments, specs))
+    return jitted.trace(*map(shapes, stage.arguments, specs))

@@ -147,11 +147,22 @@ def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
             yield from equations(nested, repeats * eqn.params.get("length", 1))
 
 
-def precision(jaxpr: Any) -> str:
-    """The float type that a program computes in, and any narrower one that it multiplies in."""
-    products = [eqn for eqn, _ in equations(jaxpr) if eqn.primitive.name in _PRODUCTS]
-    narrow = {str(eqn.invars[0].aval.dtype) for eqn in products} & {"bfloat16", "float16"}
-    return str(jax.dtypes.canonicalize_dtype(float)) + "".join(f", with {t} products" for t in sorted(narrow))
+def precision(jaxpr: Any, rounded_products: str | None) -> str:
+    """The float type that a program computes in, and any narrower ones that it multiplies in on a platform."""
+
+    def multiplied_in(eqn: Any) -> str | None:
+        dtype, asked = str(eqn.invars[0].aval.dtype), eqn.params["precision"]
+        if dtype != "float32":
+            return dtype if dtype in ("bfloat16", "float16") else None
+        if isinstance(asked, jax.lax.DotAlgorithmPreset):
+            return asked.name
+        is_exact = isinstance(asked, tuple) and set(asked) == {jax.lax.Precision.HIGHEST}
+        return None if is_exact else rounded_products
+
+    narrow = {multiplied_in(eqn) for eqn, _ in equations(jaxpr) if eqn.primitive.name in _PRODUCTS}
+    return str(jax.dtypes.canonicalize_dtype(float)) + "".join(
+        f", with {t} products" for t in sorted(filter(None, narrow))
+    )
 
 
 class Cost(NamedTuple):

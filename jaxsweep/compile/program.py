@@ -55,6 +55,7 @@ class Program:
         key: Tells it from the other programs of this sweep.
         inputs, shared: The shapes of what it is given.
         slots: Those of its constants that are inputs, each named by `slot_name`.
+        steps_at_once: The fixed length of the inner loop in which it takes its steps.
     """
 
     key: str
@@ -65,12 +66,15 @@ class Program:
     inputs: Inputs
     shared: Any
     slots: tuple[int, ...] = ()
+    steps_at_once: int = 1
 
     @functools.cached_property
     def run(self) -> Stepped | Whole:
         if not self.settings.steps:
             return Whole(self.recording)
-        return Stepped(self.recording, self.settings, self.health, inputs=len(jax.tree.leaves(self.inputs)))
+        return Stepped(
+            self.recording, self.settings, self.health, len(jax.tree.leaves(self.inputs)), self.steps_at_once
+        )
 
     @functools.cached_property
     def stages(self) -> list[Stage]:
@@ -94,8 +98,9 @@ class Program:
         return jaxprs.Cost.of(self.recording.hot.jaxpr)
 
     @functools.cached_property
-    def precision(self) -> str:
-        return jaxprs.precision(self.recording.hot.jaxpr)
+    def precisions(self) -> Callable[[str | None], str]:
+        """From what a platform rounds products to, to the precision of this program there."""
+        return functools.cache(functools.partial(jaxprs.precision, self.recording.hot.jaxpr))
 
     @functools.cached_property
     def can_raise(self) -> bool:

@@ -55,10 +55,10 @@ class Whole:
 class Stepped:
     """A run's `own` arrays are made once, and differ between runs. Shared data is never copied for each run."""
 
-    def __init__(self, recording: Recording, settings: Settings, health: Health, inputs: int) -> None:
+    def __init__(self, recording: Recording, settings: Settings, health: Health, inputs: int, at_once: int) -> None:
         assert recording.step and recording.evaluate
         self._recording, self._settings, self._health = recording, settings, health
-        self._step, self._evaluate = recording.step, recording.evaluate
+        self._step, self._evaluate, self._at_once = recording.step, recording.evaluate, at_once
         setup, size = recording.setup, recording.state_size
         arguments, handed = setup.jaxpr.invars, setup.jaxpr.outvars[size:]
         varies = flow.DEPENDENCE.outputs(setup, [place < inputs for place in range(len(arguments))])[size:]
@@ -117,8 +117,22 @@ class Stepped:
 
         first = jax.tree.unflatten(self._carry, carry)
         if not settings.validate_every:
-            return jax.tree.leaves(jax.lax.fori_loop(span[0], span[1], self._unless_stopped(step), first))
+            return jax.tree.leaves(self._repeated(span[0], span[1], self._unless_stopped(step), first))
         return jax.tree.leaves(self._in_stretches(span, step, validate, first))
+
+    def _repeated(self, first: jax.Array, last: jax.Array, step: Turn, carry: Carry) -> Carry:
+        """`fori_loop`, with as many of its turns as can be in inner loops of a fixed length."""
+        if self._at_once > 1:
+
+            def several(number: jax.Array, carry: Carry) -> Carry:
+                start = first + number * self._at_once
+                return jax.lax.fori_loop(
+                    0, self._at_once, lambda turn, carry: step(start + jnp.int32(turn), carry), carry
+                )
+
+            count = (last - first) // self._at_once
+            carry, first = jax.lax.fori_loop(0, count, several, carry), first + count * self._at_once
+        return jax.lax.fori_loop(first, last, step, carry)
 
     def _in_stretches(self, span: jax.Array, step: Turn, validate: Turn, carry: Carry) -> Carry:
         """A stretch is the steps between two validations. All lanes are at the same step, so they validate together."""
@@ -130,7 +144,7 @@ class Stepped:
         def stretch(number: jax.Array, carry: Carry) -> Carry:
             start = number * every
             end = start + jnp.minimum(every, span[1] - start)
-            carry = jax.lax.fori_loop(jnp.maximum(start, span[0]), end, step, carry)
+            carry = self._repeated(jnp.maximum(start, span[0]), end, step, carry)
             return jax.lax.cond(end - start == every, validate, lambda _, carry: carry, end - 1, carry)
 
         turn = self._unless_stopped(stretch) if stops_in_validate else stretch

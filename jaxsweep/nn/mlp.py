@@ -45,5 +45,7 @@ class MLP(nn.Module):
                 kernel_init=kernel,
                 bias_init=bias,
             )
-            x = dense(x) if last else self.activation(dense(x))
+            x = dense(x)
+            if not last:  # The next product would narrow it anyway, and a narrow activation is half the traffic.
+                x = self.activation(x.astype(self.products or x.dtype))
         return x

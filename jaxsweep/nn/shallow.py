@@ -29,8 +29,10 @@ def _affine(weights: Array, x: Array) -> Array:
 @jax.custom_vjp
 def _network(weights: Float[Array, "inputs+1 units"], heads: Float[Array, " units"], x: Array) -> Array:
     # relu(z) = (z + |z|) / 2. The linear halves sum to one unit, and |z| is cheaper than a NaN-safe maximum.
-    units = jnp.concatenate([weights, heads[None] / 2]).T
-    size = min(_UNITS if platforms.current().cache_bytes else 8 * _UNITS, len(units))
+    linear = _affine((weights * heads).sum(1) / 2, x)
+    if not platforms.current().cache_bytes:  # XLA computes a sum once, and would repeat a chain in each of its readers.
+        return linear + (heads[:, None] / 2 * jnp.abs(_affine(weights[..., None], x))).sum(0)
+    units, size = jnp.concatenate([weights, heads[None] / 2]).T, min(_UNITS, len(heads))
     groups = jnp.pad(units, ((0, -len(units) % size), (0, 0))).reshape(-1, size, units.shape[1])
 
     def add(total: Array, group: Array) -> tuple[Array, None]:
@@ -39,7 +41,7 @@ def _network(weights: Float[Array, "inputs+1 units"], heads: Float[Array, " unit
         return total, None
 
     # The loop also keeps XLA from fusing this pass into each of its consumers, and so repeating it.
-    return jax.lax.scan(add, _affine((weights * heads).sum(1) / 2, x), groups)[0]
+    return jax.lax.scan(add, linear, groups)[0]
 
 
 def _forward(weights: Array, heads: Array, x: Array) -> tuple[Array, tuple[Array, Array, Array]]:
@@ -49,22 +51,33 @@ def _forward(weights: Array, heads: Array, x: Array) -> tuple[Array, tuple[Array
 def _backward(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Array, Array, None]:
     """Each unit's gradients all follow from Σ g·xᵢ and Σ g over the points where it is active."""
     weights, heads, x = saved
-
-    def masked_sums(x: Array, g: Array) -> Array:
-        active = _affine(weights, x[..., None]) > 0
-        moments = jnp.concatenate([g * x, g[None]])
-        if platforms.current().cache_bytes:
-            return moments @ active.astype(g.dtype)
-        return jnp.stack([jnp.where(active, moment[:, None], 0).sum(0) for moment in moments])
-
-    if platforms.current().cache_bytes:
-        padding = -x.shape[1] % _TILE
-        tiles = jnp.pad(x, ((0, 0), (0, padding))).reshape(len(x), -1, _TILE).swapaxes(0, 1)
-        parts = (tiles, jnp.pad(cotangent, (0, padding)).reshape(-1, _TILE))
-        sums = jax.lax.scan(lambda total, part: (total + masked_sums(*part), None), jnp.zeros_like(weights), parts)[0]
-    else:
-        sums = masked_sums(x, cotangent)
+    sums = (_sums_by_tiles if platforms.current().cache_bytes else _sums_without_a_mask)(weights, x, cotangent)
     return sums * heads, (sums * weights).sum(0), None
+
+
+def _sums_by_tiles(weights: Array, x: Array, g: Array) -> Float[Array, "inputs+1 units"]:
+    """Each tile's mask stays in the cache."""
+
+    def add(total: Array, tile: tuple[Array, Array]) -> tuple[Array, None]:
+        x, g = tile
+        active = _affine(weights, x[..., None]) > 0
+        return total + jnp.concatenate([g * x, g[None]]) @ active.astype(g.dtype), None
+
+    padding = -x.shape[1] % _TILE
+    tiles = jnp.pad(x, ((0, 0), (0, padding))).reshape(len(x), -1, _TILE).swapaxes(0, 1)
+    return jax.lax.scan(add, jnp.zeros_like(weights), (tiles, jnp.pad(g, (0, padding)).reshape(-1, _TILE)))[0]
+
+
+def _sums_without_a_mask(weights: Array, x: Array, g: Array) -> Float[Array, "inputs+1 units"]:
+    """XLA writes a mask to memory if several sums read it, so each sum makes its own. A complex sum does for two."""
+    moments, sums = [*(g * coordinate for coordinate in x), g], []
+    for place in range(0, len(moments), 2):
+        pair = moments[place : place + 2]
+        # A power of two changes no sign, and keeps XLA from noticing that these and the forward pass are the same.
+        active = _affine(2 ** (place + 1) * weights[..., None], x) > 0
+        total = jnp.where(active, jax.lax.complex(*pair) if len(pair) == 2 else pair[0], 0).sum(1)
+        sums += [total.real, total.imag][: len(pair)]
+    return jnp.stack(sums)
 
 
 _network.defvjp(_forward, _backward)

@@ -37,7 +37,7 @@ class Machine:
     def of(cls, wanted: Devices, memory: int | float | str | None, float64: bool) -> "Machine":
         devices = _chosen(wanted, jax.local_devices())
         if float64 and not platforms.named(devices[0].platform).has_float64:
-            devices = jax.local_devices(backend=platforms.CPU.name)
+            devices = platforms.host_devices()
         platform, host_budget = platforms.named(devices[0].platform), int(_HOST_SHARE * limits.free_memory())
         budget = _free_on(devices, host_budget) if memory is None else _bytes(memory)
         return cls(platform, tuple(devices), budget, budget if platform.shares_host_memory else host_budget)
@@ -51,8 +51,10 @@ def use_every_core() -> None:
     """Makes each core a JAX device, if JAX has not started and the user has not chosen a number.
 
     Runs on separate CPU devices proceed independently, which is up to twice as fast as splitting
-    every small operation over threads.
+    every small operation over threads. The CPU also stays available beside an accelerator, for double precision.
     """
+    if (wanted := unstable.option("jax_platforms")) and platforms.CPU.name not in wanted.split(","):
+        jax.config.update("jax_platforms", f"{wanted},{platforms.CPU.name}")
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and unstable.option("jax_num_cpu_devices") < 0:
         with contextlib.suppress(RuntimeError):  # JAX has started.
@@ -66,10 +68,19 @@ def cache_compilations() -> None:
         with contextlib.suppress(OSError):  # A read-only home only makes the next start slower.
             folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
+            _mend_cache(folder)
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
             unstable.reopen_compilation_cache()
+
+
+def _mend_cache(folder: Path) -> None:
+    """JAX writes an entry and then its time of use. After a kill between the two, it can write no entry again."""
+    names = set(os.listdir(folder))
+    for name in names:
+        if name.endswith("-cache") and f"{name.removesuffix('-cache')}-atime" not in names:
+            (folder / name).unlink(missing_ok=True)
 
 
 def _chosen(devices: Any, available: list[Any]) -> list[Any]:

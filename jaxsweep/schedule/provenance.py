@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxsweep import platforms
+from jaxsweep.compile import kernels
 from jaxsweep.compile.executables import Batch
+from jaxsweep.compile.program import Program
 
 
 @functools.cache
@@ -29,11 +31,12 @@ def device_name(device: Any) -> str:
     return f"{_processor()} (CPU)" if platforms.named(device.platform).shares_host_memory else device.device_kind
 
 
-def provenance(batch: Batch, precision: str, effort: str, merged: int) -> dict[str, Any]:
+def provenance(batch: Batch, program: Program, effort: str, merged: int) -> dict[str, Any]:
     return _versions() | {
         "device": device_name(batch.devices[0]),
         "devices": len(batch.devices),
-        "precision": precision,
+        "precision": program.precisions(batch.platform.rounded_products),
+        "rewrites": kernels.REVISION if batch.platform.rewrites_kernels and program.hot.rewritable else 0,
         "chunk_width": batch.width,
         "compiler_effort": effort,
         "merged_groups": merged,

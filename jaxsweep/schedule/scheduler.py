@@ -97,12 +97,12 @@ class Scheduler:
             for later in range(number, min(len(assignments), number + 1 + max(2, limits.cores()))):
                 if later == number or assignments[later].program is not assignments[later - 1].program:
                     with contextlib.suppress(Exception):
-                        ahead[later] = ahead.get(later) or self._prepared(assignments[later], line)
+                        ahead[later] = ahead.get(later) or self.prepared(assignments[later], line)
                         self._request(ahead[later], self._first_tuner(ahead[later]))
             line.emit(events.Compiled(time.perf_counter() - began, first=True))
             batch = None
             try:
-                prepared = ahead.pop(number, None) or self._prepared(current, line)
+                prepared = ahead.pop(number, None) or self.prepared(current, line)
                 with _configured(current), _blas_threads(current):
                     last = self._in_legs(prepared, line)
                 if keep or any(each.program is current.program for each in following):
@@ -118,13 +118,13 @@ class Scheduler:
 
     def preview(self, assignment: Assignment, line: Line) -> tuple[int, int]:
         """The width that an assignment would start with, and the bytes that this takes."""
-        prepared = self._prepared(assignment, line)
+        prepared = self.prepared(assignment, line)
         with _configured(assignment):
             _, worker = self._fitted(prepared, self._first_tuner(prepared), line)
         self._executables.keep(assignment.program, None)
         return worker.batch.width, worker.memory
 
-    def _prepared(self, assignment: Assignment, line: Line) -> Prepared:
+    def prepared(self, assignment: Assignment, line: Line) -> Prepared:
         program, machine, span = assignment.program, assignment.machine, assignment.span
         with _configured(assignment):
             runs, uniform, block, divergence = arranged(assignment)

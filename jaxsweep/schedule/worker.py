@@ -142,7 +142,7 @@ class Worker:
         self.line.emit(events.Advanced(runs, runs * assignment.work, time.perf_counter() - unreported_since))
         if chunk.step < span.until:
             self._report(int(ended.sum()), span.until - chunk.step, None)
-        about = provenance(self.batch, program.precision, self.effort, len(assignment.members))
+        about = provenance(self.batch, program, self.effort, len(assignment.members))
         for place, rows in chunk.by_member(ended):
             folder, pruned = assignment.members[place].name_at(span.until), span.until < span.steps
             own = {name: column[rows] for name, column in columns.items()}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from jaxsweep import unstable
+from jaxsweep import platforms, unstable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,7 +31,7 @@ def closed_form(function: F) -> F:
             with (
                 jax.ensure_compile_time_eval(),
                 jax.enable_x64(),
-                jax.default_device(jax.local_devices(backend="cpu")[0]),
+                jax.default_device(platforms.host_devices()[0]),
             ):
                 return jax.tree.map(lambda leaf: np.asarray(leaf)[()], jitted(*arguments, **named))
 

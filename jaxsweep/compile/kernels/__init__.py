@@ -12,6 +12,9 @@ import jax
 from jaxsweep import unstable
 from jaxsweep.compile.kernels import convolutions, products
 
+# It is recorded with each run that was rewritten. Raise it with any change to a rule.
+REVISION = 1
+
 
 def applies(eqn: Any) -> bool:
     return convolutions.applies(eqn) or products.applies(eqn)

@@ -1,0 +1,65 @@
+"""The programs of a packaged experiment as the engine would lay them out on an accelerator, without having one."""
+
+import dataclasses
+import tempfile
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsweep import Experiment, platforms
+from jaxsweep.api.planning import Planner, Wanted
+from jaxsweep.compile import executables
+from jaxsweep.compile.catalog import Catalog, configured
+from jaxsweep.compile.inputs import Shared
+from jaxsweep.describe.grid import expand
+from jaxsweep.schedule import events, tuner
+from jaxsweep.schedule.machine import Machine
+from jaxsweep.schedule.scheduler import Prepared, Scheduler
+
+PAPERS = ("linear_theory", "high_dimensional", "duffing_gru", "linear_gaussian", "coverage", "representation")
+EXPERIMENTS = (*PAPERS, "logged_data")
+
+
+class Laid(NamedTuple):
+    """A program with its runs, and the tuner's first choice for them."""
+
+    prepared: Prepared
+    tuned: tuner.Tuner
+
+    def traced(self, devices: Any) -> dict[str, Any]:
+        """Its stages by name, for those devices."""
+        program = self.prepared.assignment.program
+        batch = dataclasses.replace(self.prepared.batch(self.tuned), devices=tuple(devices[: self.tuned.devices]))
+        with configured(program.settings, jax.devices("cpu")[0]):
+            return {stage.name: executables.traced(program, stage, batch) for stage in program.stages}
+
+
+def _data(experiment):
+    if experiment.data is None:
+        return None
+    x, a, noise = np.random.default_rng(0).normal(size=(3, 2000, 2))
+    with tempfile.NamedTemporaryFile(suffix=".npz") as log:
+        np.savez(log.name, x=x, a=a, next_x=0.8 * x + 0.2 * a + 0.5 * noise)
+        return experiment.load_data({"path": log.name}).arrays
+
+
+def programs(name, scale, platform, count, budget, done=None):
+    """`done` collects the runs that are laid out, so that one which two experiments share counts once."""
+    experiment, cpu, done = Experiment.named(name), jax.devices("cpu")[0], set() if done is None else done
+    machine, shared = Machine(platform, (cpu,) * count, budget, budget), Shared(_data(experiment))
+    line = events.Line(lambda event: None, lambda *state: None, lambda *key: None)
+    with platforms.assumed(platform):
+        runs = expand(experiment.schema, experiment.blocks_at(scale))
+        wanted, missing = [], []
+        for group, member in Catalog(experiment.schema, shared, lambda settings: cpu).look_up(runs):
+            if isinstance(member, Exception):
+                raise member
+            own = [(member.name, identity) for identity in group.identities]
+            wanted.append(Wanted(group, member, member.steps))
+            missing.append(events.Missing.of(np.flatnonzero([run not in done for run in own])))
+            done.update(own)
+        scheduler = Scheduler(shared.arrays, chunk_size=None, watched=False)
+        assignments = Planner(lambda settings: machine, lasting=True).assignments(wanted, missing, searching=False)
+        prepared = [scheduler.prepared(assignment, line) for assignment in assignments]
+    return [Laid(each, tuner.init(each.problem)) for each in prepared]
