@@ -21,7 +21,7 @@ for name, summary in summaries.items():
             (reference / name).mkdir(parents=True, exist_ok=True)
             shutil.copy(path, reference / name)
     (reference / name / "learning_curves.png").unlink(missing_ok=True)
-    about, columns = summary["about"], ["claim", "paper", "ours", "verdict"]
+    about, columns = summary["about"], ["claim", "paper", "ours", "verdict", "number"]
     claims = [[claim[column].replace("|", r"\|") for column in columns] for claim in summary["claims"]]
     sections += [
         table(f"[{summary['title']}]({name})", [column.capitalize() for column in columns], claims),

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxsweep.api.study import Study as Study
     from jaxsweep.api.sweep import preview as preview
     from jaxsweep.api.sweep import sweep as sweep
+    from jaxsweep.claims import Claim as Claim
     from jaxsweep.describe.axes import Block as Block
     from jaxsweep.describe.axes import LogUniform as LogUniform
     from jaxsweep.describe.axes import Uniform as Uniform
@@ -41,6 +42,7 @@ _EXPORTS = {
     "api.search": ("Halving", "Optuna"),
     "api.study": ("Exhibit", "Study"),
     "api.sweep": ("preview", "sweep"),
+    "claims": ("Claim",),
     "describe.axes": ("Block", "LogUniform", "Uniform"),
     "describe.task": ("Batched", "Static", "Task", "Weight", "fold_in", "is_zero", "select", "streams"),
     "errors": ("ConfigError", "StoreError", "SweepError", "SweepWarning"),

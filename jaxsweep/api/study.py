@@ -10,7 +10,7 @@ from jaxsweep.api.experiment import Experiment
 from jaxsweep.describe.grid import expand
 from jaxsweep.read.results import Results
 from jaxsweep.report import generic, style
-from jaxsweep.report.claims import Claim
+from jaxsweep.report.claims import Claim, Judgement
 from jaxsweep.report.findings import Figure, Findings, Table
 from jaxsweep.report.statistics import group_numbers
 from jaxsweep.report.tables import settings
@@ -27,6 +27,7 @@ class Exhibit:
         make: From `ok` runs to a matplotlib figure, a data frame or text; None if it has nothing to show.
         axes: The axes that it shows, or says that it pools. None if it depends on no axis.
         blocks: The blocks whose runs it gets. It defaults to all.
+        needs: Columns that some sweeps lack. Without one of them, it is left out.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Exhibit:
     make: Callable[[Results], Any]
     axes: tuple[str, ...] | None = ()
     blocks: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
 
     def splits(self, results: Results) -> tuple[list[str], Iterator[tuple[str, Results]]]:
         """The axes that it would otherwise pool, and its runs for each combination of their values."""
@@ -51,22 +53,23 @@ class Exhibit:
 class Study:
     """Attributes:
     exhibits: Those that make text are the page's opening finding.
-    experiment: The packaged experiment whose grid the claims rest on.
+    experiment: The packaged experiment whose grid the claims rest on. Without one, they rest on the sweep's own.
     metrics: What to draw against an axis that the exhibits do not show.
     """
 
-    exhibits: Sequence[Exhibit]
+    exhibits: Sequence[Exhibit] = ()
     claims: Sequence[Claim] = ()
     experiment: str = ""
     metrics: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
 
     def findings(self, results: Results) -> Findings:
-        grids = _reference_grids(self.experiment, results) if self.claims else []
-        judgements = [claim.judge(_evidence(results, grids, claim.blocks)) for claim in self.claims]
-        found = Findings(judgements=judgements, remarks=list(self.remarks))
+        found = Findings(judgements=self._judgements(results), remarks=list(self.remarks))
         added: dict[str, None] = {}
         for exhibit in self.exhibits:
+            if lacking := [column for column in exhibit.needs if column not in results.table]:
+                found.remarks.append(f"{exhibit.name} is left out, because these runs have no {', '.join(lacking)}.")
+                continue
             extra, splits = exhibit.splits(results)
             added |= dict.fromkeys(extra)
             for number, (label, runs) in enumerate(splits):
@@ -80,6 +83,12 @@ class Study:
             metrics = [metric for metric in self.metrics if metric in results.metrics]
             found.exhibits += generic.against(results.table, results.axes, list(added), metrics)
         return found
+
+    def _judgements(self, results: Results) -> list[Judgement]:
+        if not self.experiment:
+            return [claim.judge(_own_evidence(results, claim.blocks)) for claim in self.claims]
+        grids = _reference_grids(self.experiment, results) if self.claims else []
+        return [claim.judge(_evidence(results, grids, claim.blocks)) for claim in self.claims]
 
 
 def _add(found: Findings, exhibit: Exhibit, label: str, made: Any) -> None:
@@ -111,6 +120,18 @@ def _evidence(results: Results, grids: Sequence[pd.DataFrame], blocks: Sequence[
         wanted = grid[within(grid, blocks)] if blocks else grid
         # As objects, because an override may have given a column another type.
         runs = wanted.astype(object).merge(planned.astype(dict.fromkeys(fields, object)), on=fields, how="left")
-        if runs["status"].isin(["ok", "diverged"]).all():
+        if _have_ended(runs):
             return runs.infer_objects()
     return None
+
+
+def _own_evidence(results: Results, blocks: Sequence[str]) -> pd.DataFrame | None:
+    """The runs of some blocks of the sweep itself, or None unless it has those blocks and all have ended."""
+    if not set(blocks) <= set(results.blocks):
+        return None
+    runs = results._planned[within(results._planned, blocks)] if blocks else results._planned
+    return runs if _have_ended(runs) else None
+
+
+def _have_ended(runs: pd.DataFrame) -> bool:
+    return bool(len(runs) and runs["status"].isin(["ok", "diverged"]).all())

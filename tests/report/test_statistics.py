@@ -48,7 +48,7 @@ def test_the_largest_of_equal_estimates_is_covered(statistic):
 
 
 def test_a_claim_whose_run_diverged_is_inconclusive():
-    claim = Claim("", "", (), lambda runs: Estimate.exact(0.5), (0, 1))
+    claim = Claim("", measure=lambda runs: Estimate.exact(0.5), accepted=(0, 1))
     assert claim.judge(pd.DataFrame({"status": ["ok", "diverged"]})).verdict == Verdict.INCONCLUSIVE
 
 
@@ -66,14 +66,14 @@ def test_one_lucky_seed_never_improves_a_score(luck, seeds):
     "ours, options, verdict",
     [
         (Estimate(0.5, 0.2, 0.8), {}, Verdict.REPRODUCED),
-        (Estimate(0.5, 0.2, 0.8), {"control": lambda runs: True}, Verdict.EXPLAINED),
-        (Estimate(1.5, 1.2, 1.8), {"control": lambda runs: True}, Verdict.NOT_REPRODUCED),
+        (Estimate(0.5, 0.2, 0.8), {"control": lambda runs: "Another cause."}, Verdict.EXPLAINED),
+        (Estimate(1.5, 1.2, 1.8), {"control": lambda runs: "Another cause."}, Verdict.NOT_REPRODUCED),
         (Estimate(0.9, 0.7, 1.1), {}, Verdict.INCONCLUSIVE),
         (Estimate(0.9, 0.7, 1.1), {"paper_interval": True}, Verdict.REPRODUCED),
         (Estimate(0.5), {}, Verdict.INCONCLUSIVE),
     ],
 )
 def test_the_rule_for_verdicts(ours, options, verdict):
-    claim = Claim("", "", (), lambda runs: ours, (0, 1), **options)
+    claim = Claim("", measure=lambda runs: ours, accepted=(0, 1), **options)
     assert claim.judge(pd.DataFrame({"seed": [0]})).verdict == verdict
     assert claim.judge(None).verdict == Verdict.NOT_TESTED

@@ -8,7 +8,7 @@ from helpers import command
 
 import jaxsweep
 from jaxsweep.studies.duffing_gru import Duffing, DuffingGRU, Model, Training
-from jaxsweep.studies.duffing_gru.findings import fisher
+from jaxsweep.studies.duffing_gru.claims import fisher
 from jaxsweep.studies.duffing_gru.task import largest_correlation
 
 SMALL = DuffingGRU(model=Model(8, 5), train=Training(1e-2, 15, trajectories=20, test_trajectories=30, length=30))

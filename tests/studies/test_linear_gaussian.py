@@ -1,3 +1,4 @@
+import collections
 import json
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from jaxsweep.studies.linear_theory import Triangular
 def test_the_grid_has_2695_runs_and_the_control(scale):
     experiment = jaxsweep.Experiment.named("linear_gaussian")
     objectives = expand(experiment.schema, experiment.blocks_at(scale)).columns()["objective"]
-    assert ((objectives == "paper").sum(), (objectives == "unit_variance").sum()) == (2695, 539)
+    assert collections.Counter(objectives) == {"paper": 2695, "stop_gradient": 539, "unit_variance": 539}
 
 
 def test_trajectories_are_stationary():
@@ -42,8 +43,10 @@ def test_fidelity_equals_the_papers_finite_differences():
 @pytest.mark.parametrize("model", [Model(), Model(width=16, depth=3)])
 def test_the_papers_objective_collapses_and_the_control_finds_its_closed_form(model):
     task = LinearGaussian(Triangular(0.9, 0.95, -0.5, 0.005), model=model, train=Training(trajectories=128))
-    paper, control = jaxsweep.sweep(task, {"objective": ["paper", "unit_variance"]}).table.to_dict("records")
+    objectives = {"objective": ["paper", "stop_gradient", "unit_variance"]}
+    paper, stopped, control = jaxsweep.sweep(task, objectives).table.to_dict("records")
     assert paper["collapsed"] == 1 and np.isnan(control["collapsed"])
+    assert stopped["variance"] > 10 * paper["variance"]
     assert control["optimal_fidelity"] == pytest.approx(0.7854472528972284, abs=1e-3)
     assert control["fidelity"] == pytest.approx(control["optimal_fidelity"], abs=0.05)
 

@@ -11,6 +11,7 @@ from scipy import linalg, optimize
 
 import jaxsweep
 from jaxsweep.studies import linear_theory as theory
+from jaxsweep.studies.linear_theory import claims
 from jaxsweep.studies.linear_theory.findings import STUDY
 
 
@@ -53,7 +54,6 @@ def test_the_grid_the_bottleneck_and_the_path(results):
     assert coupled.tolist() == exactly([0.7575879218300943, 0.6186767576314119, 0.1169568338581903, 0.0705320663193803])
     bottleneck = results.block("lemma_bottleneck").table.set_index("beta")["theta_deg"]
     assert bottleneck[[1e-4, 0.01, 1]].tolist() == exactly([43.71936468431671, 43.7164700191586, 43.69817754352479])
-    assert results.block("bottleneck").table["theta_deg"].abs().min() == exactly(0.4591528753263532)
     path = results.block("path").table.set_index("system.c")["theta_deg"]
     assert path[[-1, 0, 0.01, 0.42]].tolist() == exactly(
         [46.77011328704313, 0, -0.6022747546271461, -23.900694457339654]
@@ -61,11 +61,35 @@ def test_the_grid_the_bottleneck_and_the_path(results):
     assert results.table["slack"].max() < 1e-9
 
 
+def test_the_bottleneck_reaches_nz_and_jumps_where_a_search_over_angles_finds_it(results):
+    radians = np.radians(np.arange(-89.95, 90.01, 0.05))
+    w = np.stack([np.cos(radians), np.sin(radians)])
+
+    def searched(system, betas):
+        a_s, a_e, c, q_s = system
+        A = np.array([[a_s, c], [0, a_e]])
+        covariance = linalg.solve_discrete_lyapunov(A, np.diag([q_s, 0.1]))
+        v, s = (np.sum(w * (matrix @ w), axis=0) for matrix in (covariance, A @ covariance))
+        return np.degrees(radians[(v - s**2 / v + np.outer(betas, np.log(v))).argmin(axis=1)])
+
+    reached = jumped = 0
+    for system, path in results.block("bottleneck").table.groupby(list(claims.SYSTEM)):
+        steps = np.abs(np.diff(np.unwrap(searched(system, np.geomspace(1e-4, 1, 400)), period=180)))
+        assert claims.jumps(path).any() == (steps.max() > 20)
+        beta = path["nz_beta"].iloc[0]
+        assert claims.reaches_nz(path).all() == (1e-4 <= beta <= 1 and abs(searched(system, [beta])[0]) < 0.01)
+        reached, jumped = reached + claims.reaches_nz(path).all(), jumped + claims.jumps(path).any()
+    assert (reached, jumped) == (10, 16)
+    example = results.block("coupled").where({"system.a_s": 0.9, "system.a_e": 0.8, "system.c": 0.1})
+    assert example.table["nz_beta"].item() == pytest.approx(0.01416, abs=5e-6)
+
+
 def test_verdicts_are_computed_and_must_be_earned(results):
     earned = verdicts(results)
     assert earned["The optimal angle θ*"] == "reproduced"
     assert earned["R″(0) changes sign at c ≈ 0.42"] == "not reproduced"
-    assert earned["NZ is optimal in the 40 diagonal configurations"] == "reproduced, but explained by a control"
+    assert earned["NZ is optimal in the 40 diagonal configurations"] == "reproduced"
+    assert earned["Δ > 0 at Lemma S1"] == "identity confirmed"
     thinned = verdicts(results.where(results.table["system.a_s"] != 0.5))
     assert thinned["NZ is optimal in none of the 120 coupled configurations"] == "not tested by this grid or scale"
     assert thinned["The optimal angle θ*"] == "reproduced"
@@ -140,4 +164,5 @@ def test_high_dimensional_from_the_command_line():
     assert means["gap"].tolist() == exactly([0.03516776320248875, 0.03158303350383123, 0.0311239850685988])
     assert means["fidelity"].tolist() == exactly([0.6973022743540686, 0.6966253065140745, 0.6965482710270233])
     assert runs.loc[runs["block"] == "noisy_system", "fidelity"].max() < 1e-8
-    assert json.loads(Path("out/summary.json").read_text())["verdicts"] == {"not reproduced": 6}
+    assert json.loads(Path("out/summary.json").read_text())["verdicts"] == {"not reproduced": 3}
+    assert runs.loc[runs["block"] == "fitted", "gap"].tolist() == pytest.approx([0.590, 0.871, 1.159], abs=1e-3)

@@ -6,7 +6,9 @@ grid:
   system:
     alpha_e: [0.01, 0.03, 0.1, 0.3]
     gamma: [0.1, 0.5, 1, 2, 5]
-  condition: [unconstrained, grounded]
+blocks:
+  paper: {grid: {condition: [unconstrained, grounded]}}
+  boundary: {grid: {condition: boundary}, seeds: 1}  # The paper's remedy, which it does not run.
 scales:
   smoke:
     reduced: 4 systems, 2 seeds, 8 hidden units and 2 epochs.

@@ -9,12 +9,14 @@ grid:  # Inferred: the paper's own filter does not give its 539 configurations.
     q_s: 0.005
 blocks:
   paper: {grid: {objective: paper}, seeds: 5}
+  stop_gradient: {grid: {objective: stop_gradient}, seeds: 1}
   control: {grid: {objective: unit_variance}, seeds: 1}
 scales:
   laptop:
     reduced: each run trains on 64 trajectories (128 in the control), not 5000.
     blocks:
       paper: {grid: {train: {trajectories: 64}}}
+      stop_gradient: {grid: {train: {trajectories: 64}}}
       control: {grid: {train: {trajectories: 128}}}
   smoke:
     reduced: 8 systems, 2 seeds, 16 trajectories and 50 epochs.

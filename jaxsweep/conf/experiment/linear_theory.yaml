@@ -13,9 +13,9 @@ blocks:  # A field that a block leaves out is at the point of Lemma S1.
       system: {a_s: *a_s, a_e: *a_e, c: 0, q_s: 0.2}
   lemma: {}
   lemma_bottleneck:
-    grid: {beta: &beta [1.0e-4, 1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2, 0.1, 1]}
-  bottleneck:
-    grid: {system: *coupled, beta: *beta}
+    grid: {beta: [1.0e-4, 1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2, 0.1, 1]}
+  bottleneck:  # The paper's seven values of β would step over the jumps.
+    grid: {system: *coupled, beta: {logspace: [-4, 0, 41]}}
   path:
     grid:
       system: {c: {linspace: [-1, 1, 401]}}

@@ -1,42 +1,22 @@
 """Figures 4 and 5, the paper's statistics, and the noise floor that explains the inflation."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from jaxsweep import Exhibit, Results, Study
-from jaxsweep.report import intervals, style
-from jaxsweep.report.claims import Claim, above, below
-from jaxsweep.report.intervals import Estimate, estimate, proportion
+from jaxsweep.claims import proportion
+from jaxsweep.report import style
+from jaxsweep.studies.duffing_gru.claims import CLAIMS, PAIR, dominant, fisher, is_noise_floor, mann_whitney, median_of
 
 AXES = ("system.alpha_e", "system.gamma", "condition")
 COLOURS = dict(zip(("unconstrained", "grounded", "boundary"), style.COLOURS, strict=False))
 MARKERS = dict(zip(COLOURS, style.MARKERS, strict=False))
-PAIR = ("unconstrained", "grounded")
 
 
 def by_condition(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {name: runs[runs["condition"] == name] for name in COLOURS if (runs["condition"] == name).any()}
-
-
-def dominant(runs: pd.DataFrame, threshold: float = 1.0) -> pd.Series:
-    return runs["dominance_ratio"] > threshold
-
-
-def median(values: pd.Series) -> Estimate:
-    return estimate(values, statistic=intervals.median)
-
-
-def fisher(runs: pd.DataFrame, threshold: float = 1.0) -> Any:
-    flags = [dominant(runs[runs["condition"] == name], threshold) for name in PAIR]
-    return stats.fisher_exact([[part.sum(), (~part).sum()] for part in flags])
-
-
-def mann_whitney(runs: pd.DataFrame, column: str = "ood_inflation") -> Any:
-    return stats.mannwhitneyu(*(runs.loc[runs["condition"] == name, column] for name in PAIR))
 
 
 def headline(results: Results) -> str:
@@ -55,20 +35,13 @@ def headline(results: Results) -> str:
     return " ".join(sentences)
 
 
-def is_noise_floor(runs: pd.DataFrame) -> bool:
-    """Whether there is inflation, no more than the true dynamics', and none on the system; all within 10%."""
-    medians = runs.loc[runs["condition"] == "unconstrained", ["ood_inflation", "ood_floor", "ood_inflation_s"]].median()
-    inflation, floor, on_system = medians
-    return bool(1.1 < inflation < 1.1 * floor and abs(on_system - 1) < 0.1)
-
-
 def dominance_maps(results: Results) -> Any:
     parts = by_condition(results.table)
     figure, panels = style.panels(len(parts), size=(3.7, 2.9))
     for axes, (name, runs) in zip(panels, parts.items(), strict=True):
         shares = runs.assign(share=dominant(runs)).pivot_table("share", "system.alpha_e", "system.gamma")
         image = style.heat_map(axes, shares, ".2f", vmin=0, vmax=1)
-        axes.set_title(name)
+        axes.set(title=name, xlabel="coupling γ_SE", ylabel="environment's rate α_e")
     figure.colorbar(image, ax=panels, label="share environment-dominant")
     return figure
 
@@ -120,10 +93,10 @@ def conditions(results: Results) -> pd.DataFrame:
             "tasks": str(len(runs)),
             "dominant at 1.00": proportion(dominant(runs)).text(".0%"),
             "dominant at 1.05": proportion(dominant(runs, 1.05)).text(".0%"),
-            "median inflation": median(runs["ood_inflation"]).text(".2f"),
+            "median inflation": median_of(runs["ood_inflation"]).text(".2f"),
             "its quartiles": "{:.2f}, {:.2f}".format(*runs["ood_inflation"].quantile([0.25, 0.75])),
             "true dynamics": f"{runs['ood_floor'].median():.2f}",
-            "on s alone": median(runs["ood_inflation_s"]).text(".2f"),
+            "on s alone": median_of(runs["ood_inflation_s"]).text(".2f"),
         }
 
     described = {name: describe(runs) for name, runs in by_condition(results.table).items()}
@@ -142,101 +115,6 @@ def tests(results: Results) -> pd.DataFrame | None:
     }
     return pd.DataFrame([(name, *test) for name, test in found.items()], columns=["test", "statistic", "p"])
 
-
-def under(condition: str, measure: Callable[[pd.DataFrame], Estimate]) -> Callable[[pd.DataFrame], Estimate]:
-    return lambda runs: measure(runs[runs["condition"] == condition])
-
-
-START = (
-    "Trajectories start from N(0, 0.5²) with no burn-in, and noise is scaled by Δt. Of nine readings of the "
-    "paper tried in a pilot, this was the closest, and dominance moves with the start distribution."
-)
-DOMINANCE = "Both correlations are near 1, so the threshold splits on small differences that depend on the start."
-FLOOR = "The true dynamics inflate as much, because the shift doubles the noise of e. On s alone there is no inflation."
-CLAIMS = [
-    Claim(
-        "Unconstrained GRUs are environment-dominant in about half of the tasks",
-        "55% [41%, 68%]",
-        (),
-        under("unconstrained", lambda runs: proportion(dominant(runs))),
-        (0.41, 0.68),
-        ".0%",
-        paper_interval=True,
-        assumed=f"{START} The stated grid has 120 tasks; the paper reports 100.",
-        reason=DOMINANCE,
-    ),
-    Claim(
-        "Grounded GRUs are environment-dominant in about a quarter",
-        "24% [15%, 38%]",
-        (),
-        under("grounded", lambda runs: proportion(dominant(runs))),
-        (0.15, 0.38),
-        ".0%",
-        paper_interval=True,
-        reason=DOMINANCE,
-    ),
-    Claim(
-        "The two shares differ (Fisher's p)",
-        "0.0023",
-        (),
-        lambda runs: Estimate.exact(fisher(runs).pvalue),
-        below(0.05),
-        ".2g",
-        reason=DOMINANCE,
-    ),
-    Claim(
-        "At a threshold of 1.05, dominance almost vanishes",
-        "1 of 100",
-        (),
-        lambda runs: proportion(dominant(runs, 1.05)),
-        (0.002, 0.054),
-        ".1%",
-        paper_interval=True,
-        assumed="The accepted range is Wilson's interval for the paper's count.",
-        reason=DOMINANCE,
-    ),
-    Claim(
-        "The shift inflates the unconstrained error (median)",
-        "1.82",
-        (),
-        under("unconstrained", lambda runs: median(runs["ood_inflation"])),
-        (1.66, 1.89),
-        ".2f",
-        is_noise_floor,
-        paper_interval=True,
-        assumed="The accepted ranges for inflation are the paper's quartiles.",
-        reason=FLOOR,
-    ),
-    Claim(
-        "It leaves the grounded error as it is (median)",
-        "1.00",
-        (),
-        under("grounded", lambda runs: median(runs["ood_inflation"])),
-        (0.97, 1.08),
-        ".2f",
-        paper_interval=True,
-    ),
-    Claim(
-        "The two inflations differ (Mann–Whitney p)",
-        "under 1e-15",
-        (),
-        lambda runs: Estimate.exact(mann_whitney(runs).pvalue),
-        below(1e-15),
-        ".1e",
-        is_noise_floor,
-        reason="The conditions are scored on different coordinates, and only e becomes noisier.",
-    ),
-    Claim(
-        "The unconstrained representation is fragile: its prediction of the system degrades (median)",
-        "fragile",
-        (),
-        under("unconstrained", lambda runs: median(runs["ood_inflation_s"])),
-        above(1.1),
-        ".2f",
-        assumed="Fragile means at least 10% worse on s.",
-        reason=FLOOR,
-    ),
-]
 
 STUDY = Study(
     [

@@ -2,32 +2,20 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
-from jaxsweep.report.claims import Claim, above, below, near
-from jaxsweep.report.intervals import Estimate
+from jaxsweep.studies.high_dimensional.claims import CLAIMS, MODES, PAPER, noisy_system
 
-MODES = "system.modes"
 AXES = (MODES, "system.c", "system.q_s")
-PAPER = pd.DataFrame(
-    {
-        "gap": [0.601, 0.852, 1.169],
-        "gap_sd": [0.074, 0.067, 0.061],
-        "improvement": [0.856, 0.894, 0.921],
-        "fidelity": [3.0e-8, 1.6e-8, 1.8e-8],
-        "abs_w_s": [8.6e-9, 1.6e-8, 1.1e-8],
-    },
-    index=[10, 50, 100],
-)
+AS_STATED = ("paper", "noisy_system")
 _SMALLEST_DRAWN = 1e-12
 
 
 def by_noise(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The paper's regime, and the control in which the system is the noisier part."""
-    noisy = runs["system.q_s"] > runs["system.q_e"]
+    noisy = noisy_system(runs)
     parts = {"ours, q_s ≤ q_e": runs[~noisy], "control, q_s > q_e": runs[noisy]}
     return {name: part for name, part in parts.items() if len(part)}
 
@@ -36,7 +24,7 @@ def headline(results: Results) -> str:
     sentences = []
     for part in by_noise(results.table).values():
         means = part.groupby(MODES)[["gap", "fidelity"]].mean()
-        noisy = (part["system.q_s"] > part["system.q_e"]).all()
+        noisy = noisy_system(part).all()
         setting = "Where the system is noisier than the environment" if noisy else "With the system as specified"
         gaps = ", ".join(f"{gap:.3g} at N = {modes}" for modes, gap in means["gap"].items())
         sentences.append(f"{setting}, the mean gap is {gaps}, and the mean fidelity is {part['fidelity'].mean():.3f}.")
@@ -75,61 +63,33 @@ def table(results: Results) -> pd.DataFrame:
     return frame.rename(columns={"gap_sd": "gap s.d.", "abs_w_s": "|w_s|"})
 
 
-def mean_at(column: str, modes: int) -> Any:
-    return lambda runs: Estimate.exact(runs.loc[runs[MODES] == modes, column].mean())
+def diagnosis(results: Results) -> pd.DataFrame | None:
+    if "fitted" not in results.blocks:
+        return None
+    ours = results.table.set_index(MODES)[["gap", "improvement", "fidelity"]]
+    published = PAPER[list(ours)].add_prefix("paper's ")
+    return ours.join(published).rename_axis("N").reset_index()
 
-
-CLAIMS = [
-    *(
-        Claim(
-            f"The mean gap at N = {modes}",
-            f"{gap}",
-            ("paper",),
-            mean_at("gap", modes),
-            near(gap, 0.0005),
-            ".4f",
-            reason="Table 3 does not follow from S9: the gap cannot exceed the NZ risk, which is under 0.19.",
-        )
-        for modes, gap in PAPER["gap"].items()
-    ),
-    Claim(
-        "The gap grows with N (at N = 100 over N = 10)",
-        "1.95",
-        ("paper",),
-        lambda runs: Estimate.exact(np.divide(*runs.groupby(MODES)["gap"].mean()[[100, 10]])),
-        above(1),
-        reason="The coupling is scaled by 1/√N, so the gap settles as N grows.",
-    ),
-    Claim(
-        "At N = 100, prediction is 92% better than the causal encoder's",
-        "92.1%",
-        ("paper",),
-        mean_at("improvement", 100),
-        near(0.921, 0.0005),
-        ".2%",
-        reason="No encoder's risk is below the smaller of q_s and q_e, and the coupling adds to that.",
-    ),
-    Claim(
-        "At N = 100, the optimal encoder is causally blind (mean fidelity)",
-        "1.8e-8",
-        ("paper",),
-        mean_at("fidelity", 100),
-        below(1e-6),
-        reason="With q_s < q_e the optimum mostly reads the system. It is blind only in our control, with q_s > q_e.",
-    ),
-]
 
 STUDY = Study(
     [
-        Exhibit("finding", "", headline, AXES),
+        Exhibit("finding", "", headline, AXES, AS_STATED),
         Exhibit(
             "fig3_scaling",
             "Figure 3. Means ± one standard deviation over couplings and system noises. "
             f"Weights under {_SMALLEST_DRAWN:g} are drawn there.",
             scaling,
             AXES,
+            AS_STATED,
         ),
-        Exhibit("table3_scaling", "Table 3. Means over couplings and system noises.", table, AXES),
+        Exhibit("table3_scaling", "Table 3. Means over couplings and system noises.", table, AXES, AS_STATED),
+        Exhibit(
+            "table3_diagnosis",
+            "A diagnosis, and no reproduction: no 1/√N, and a coupling and q_s that were fitted to Table 3.",
+            diagnosis,
+            AXES,
+            ("fitted",),
+        ),
     ],
     CLAIMS,
     "high_dimensional",

@@ -1,4 +1,4 @@
-"""Figure 2, Tables 1 and 2, and the control that shows the collapse."""
+"""Figure 2, Tables 1 and 2, and which readings of the objective collapse."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +8,16 @@ import pandas as pd
 
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
-from jaxsweep.report.claims import Claim, above, below, near
-from jaxsweep.report.intervals import Estimate, estimate
+from jaxsweep.studies.linear_gaussian.claims import CLAIMS, HIGHEST, LOWEST, SYSTEM
 from jaxsweep.studies.linear_gaussian.task import COLLAPSED_BELOW
 
-SYSTEM = ["system.a_s", "system.a_e", "system.c"]
 AXES = (*SYSTEM, "objective")
-NAMES = {"paper": "paper's objective", "unit_variance": "unit-variance control"}
+NAMES = {
+    "paper": "gradient through the target",
+    "stop_gradient": "stop-gradient",
+    "unit_variance": "unit-variance control",
+}
+COLOURS = dict(zip(NAMES, style.COLOURS, strict=False))
 TABLE_1: dict[str, tuple[Callable[[pd.Series], float], float]] = {
     "Mean": (pd.Series.mean, 0.490),
     "Median": (pd.Series.median, 0.478),
@@ -27,8 +30,7 @@ TABLE_1: dict[str, tuple[Callable[[pd.Series], float], float]] = {
     "Fraction < 0.50": (lambda f: (f < 0.5).mean(), 0.635),
     "Fraction < 0.30": (lambda f: (f < 0.3).mean(), 0.006),
 }
-TABLE_2 = {(0.9, 0.95, -0.95): 0.786, (0.9, 0.95, -0.8): 0.785, (0.9, 0.95, -0.5): 0.782}
-TABLE_2 |= {(0.3, 0.98, 0.98): 0.375, (0.1, 0.98, 0.98): 0.389, (0.01, 0.98, 0.98): 0.390}
+TABLE_2 = HIGHEST | LOWEST
 
 
 def by_objective(results: Results) -> dict[str, pd.DataFrame]:
@@ -38,15 +40,11 @@ def by_objective(results: Results) -> dict[str, pd.DataFrame]:
 
 def headline(results: Results) -> str:
     parts, sentences = by_objective(results), []
-    if (runs := parts.get("paper")) is not None:
-        sentences.append(
-            f"Under the paper's objective the mean causal fidelity is {runs['fidelity'].mean():.3f} (paper: 0.490), "
-            f"and {runs['collapsed'].mean():.1%} of {len(runs):,} encoders have collapsed to nearly a constant: "
-            f"the median variance is {runs['variance_ratio'].median():.1e} of the best linear encoder's."
-        )
-        if runs["collapsed"].mean() > 0.5:
+    for name, reading in {"paper": "gradients through the target", "stop_gradient": "a stop-gradient"}.items():
+        if (runs := parts.get(name)) is not None:
             sentences.append(
-                "A constant predicts itself perfectly, so the low risk and the fidelity describe that collapse."
+                f"With {reading}, the mean causal fidelity is {runs['fidelity'].mean():.3f} (paper: 0.490), and "
+                f"{runs['collapsed'].mean():.1%} of {len(runs):,} encoders collapse to nearly a constant."
             )
     if (runs := parts.get("unit_variance")) is not None:
         sentences.append(
@@ -64,12 +62,13 @@ def landscape(results: Results) -> Any:
     if NAMES["unit_variance"] in maps:
         maps["control, closed form"] = (maps[NAMES["unit_variance"]][0], "optimal_fidelity")
     coupling = min(results.table["system.c"], key=lambda c: abs(c + 0.5))
-    figure, panels = style.panels(len(maps), size=(3.4, 3.1))
+    figure, panels = style.panels(len(maps), 2, size=(3.9, 3.1))
     for axes, (name, (runs, column)) in zip(panels, maps.items(), strict=True):
         axes.set_title(f"{name}, c = {coupling:g}")
         means = runs[runs["system.c"] == coupling].pivot_table(column, "system.a_e", "system.a_s")
         if means.size:
             image = style.heat_map(axes, means, ".2f", cmap=style.DIVERGING, vmin=0, vmax=1)
+            axes.set(xlabel="system's persistence a_s", ylabel="environment's persistence a_e")
             style.outline(axes, means.to_numpy() > 0.5)
     figure.colorbar(image, ax=panels, label="causal fidelity")
     return figure
@@ -79,19 +78,26 @@ def collapse(results: Results) -> Any:
     parts = by_objective(results)
     if not parts:
         return None
-    figure, (left, middle, right) = style.panels(3, size=(3.3, 3.1))
+    figure, (left, right) = style.panels(2, size=(4.3, 3.6))
+    variances = {name: runs["variance_ratio"].clip(1e-16) for name, runs in parts.items() if name != "unit_variance"}
+    for name, values in variances.items():
+        bins = np.geomspace(values.min() / 1.1, values.max() * 1.1, 30)
+        left.hist(values, bins, weights=np.full(len(values), 100 / len(values)), color=COLOURS[name], alpha=0.8)
     for name, runs in parts.items():
-        look = {"color": style.COLOURS[name != "paper"], "alpha": 0.7}
-        left.hist(np.log10(runs["variance_ratio"].clip(1e-16)), bins=30, label=NAMES[name], **look)
-        middle.hist(np.log10(runs["normalized_risk"].clip(1e-16, 1e16)), bins=30, **look)
-        right.plot(runs["optimal_fidelity"], runs["fidelity"], ".", ms=2.5, rasterized=True, **look)
-    left.axvline(np.log10(COLLAPSED_BELOW), color=style.GREY, linestyle="--", label="collapse threshold")
-    middle.axvline(0, color=style.GREY, linestyle=":", label="no better than predicting the mean")
-    right.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8)
-    left.set(xlabel="log₁₀ variance / best linear encoder's", ylabel="runs")
-    middle.set(xlabel="log₁₀ risk / variance", ylabel="runs")
-    right.set(xlabel="fidelity of the objective's linear optimum", ylabel="fidelity of the MLP")
+        look = {"color": COLOURS[name], "label": NAMES[name], "alpha": 0.6, "rasterized": True}
+        right.plot(runs["slowest_fidelity"], runs["fidelity"], ".", ms=3, **look)
+    left.axvline(COLLAPSED_BELOW, color=style.GREY, linestyle="--")
+    left.annotate("← collapsed ", (COLLAPSED_BELOW, 0.97), xycoords=left.get_xaxis_transform(), ha="right", va="top")
+    right.axline((0, 0), slope=1, color=style.GREY, linewidth=0.8, label="equal to the closed form")
+    left.set(xscale="log", xlabel="MLP's variance / best linear encoder's", ylabel="% of runs")
+    right.set(
+        xlabel="fidelity of the slowest linear feature (closed form)", ylabel="causal fidelity of the trained MLP"
+    )
+    left.set_title("Does the encoder collapse to a constant?")
+    right.set_title("Does it learn the slowest feature?")
     style.legend(figure)
+    for handle in figure.legends[0].legend_handles:
+        handle.set(markersize=10, alpha=1)
     return figure
 
 
@@ -108,102 +114,28 @@ def extremes(results: Results) -> pd.DataFrame | None:
     for name, runs in by_objective(results).items():
         ranked = runs.groupby(SYSTEM)["fidelity"].agg(["mean", "std", "size"]).sort_values("mean")
         parts |= {(NAMES[name], "highest"): ranked[::-1].head(3), (NAMES[name], "lowest"): ranked.head(3)}
-        if name == "paper":
+        if name != "unit_variance":
             parts[NAMES[name], "listed in the paper"] = ranked.loc[[key for key in TABLE_2 if key in ranked.index]]
     if not parts:
         return None
     frame = pd.concat(parts, names=["objective", "fidelity"]).reset_index()
     published = [TABLE_2.get(key, np.nan) for key in frame[SYSTEM].itertuples(index=False, name=None)]
-    frame["paper's mean"] = pd.Series(published).where(frame["objective"] == NAMES["paper"])
+    frame["paper's mean"] = pd.Series(published).where(frame["objective"] != NAMES["unit_variance"])
     return frame.rename(
         columns={"std": "s.d.", "size": "seeds"} | {name: name.removeprefix("system.") for name in SYSTEM}
     )
 
-
-def over_seeds(value: Callable[[pd.DataFrame], Any]) -> Callable[[pd.DataFrame], Estimate]:
-    """The mean over seeds of a value computed from each seed's runs."""
-    return lambda runs: estimate([value(part.dropna(subset="fidelity")) for _, part in runs.groupby("seed")])
-
-
-def mostly_collapsed(runs: pd.DataFrame) -> bool:
-    return bool(runs["collapsed"].mean() > 0.5)
-
-
-def regime_contrast(runs: pd.DataFrame) -> float:
-    a_s, a_e = runs["system.a_s"], runs["system.a_e"]
-    return runs["fidelity"][(a_s >= 0.7) & (a_e <= 0.9)].mean() - runs["fidelity"][(a_s <= 0.1) & (a_e >= 0.95)].mean()
-
-
-INFERRED = (
-    "The grid is inferred: 7 a_s × 7 a_e × 11 c at ε = 0.05. The paper's filter leaves 380 configurations, "
-    "not 539, and excludes every row of its Table 2."
-)
-COLLAPSE = "Most encoders have collapsed, and a nearly constant network has no reason to prefer either coordinate."
-CLAIMS = [
-    Claim(
-        "The mean causal fidelity is about a half",
-        "0.490",
-        ("paper",),
-        over_seeds(lambda runs: runs["fidelity"].mean()),
-        near(0.49, 0.095),
-        ".3f",
-        mostly_collapsed,
-        assumed=f"{INFERRED} The accepted range is the paper's standard deviation either way.",
-        reason=COLLAPSE,
-    ),
-    Claim(
-        "Few runs have a fidelity above 0.70",
-        "2.5%",
-        ("paper",),
-        over_seeds(lambda runs: (runs["fidelity"] > 0.7).mean()),
-        below(0.05),
-        ".1%",
-        mostly_collapsed,
-        assumed="Up to twice the paper's share counts as few.",
-        reason=COLLAPSE,
-    ),
-    Claim(
-        "The MLP's risk is at least 99% below the best linear encoder's (mean ratio)",
-        "0.007",
-        ("paper",),
-        over_seeds(lambda runs: (runs["risk"] / runs["linear_risk"]).mean()),
-        below(0.01),
-        ".2g",
-        mostly_collapsed,
-        assumed="The method as stated, with no constraint on the encoder's scale. The authors' own runs may differ.",
-        reason="The linear encoder is held to unit norm and the MLP is not, so it lowers its risk by shrinking.",
-    ),
-    Claim(
-        "Fidelity is higher for a_s ≥ 0.7, a_e ≤ 0.9 than for a_s ≤ 0.1, a_e ≥ 0.95 (difference)",
-        "above 0",
-        ("paper",),
-        over_seeds(regime_contrast),
-        above(0),
-        ".3f",
-        reason="The fidelity of a collapsed encoder depends little on the dynamics.",
-    ),
-    Claim(
-        "Most encoders track the environment more than the system (share with fidelity < 0.5)",
-        "63.5%",
-        ("paper",),
-        over_seeds(lambda runs: (runs["fidelity"] < 0.5).mean()),
-        above(0.5),
-        ".0%",
-        mostly_collapsed,
-        reason=COLLAPSE,
-    ),
-]
 
 STUDY = Study(
     [
         Exhibit("finding", "", headline, AXES),
         Exhibit(
             "collapse",
-            "Collapse, and the control. Left: how much of the best linear encoder's variance each MLP keeps; "
-            "the control's objective has no scale, so the threshold does not apply to it. "
-            "Middle: its risk relative to its own variance. Right: its fidelity against the closed form.",
+            "Left: how much of the best unit-norm linear encoder's variance each MLP keeps. The control has no scale, "
+            "and is left out. Right: a point for each run, against the best linear encoder of unit variance.",
             collapse,
             AXES,
+            needs=("slowest_fidelity",),
         ),
         Exhibit(
             "fig2_fidelity",

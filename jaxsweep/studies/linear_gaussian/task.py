@@ -78,10 +78,6 @@ def simulate(key: Array, process: theory.Process, length: int, count: int) -> Tr
     return jnp.concatenate([first[None], rest]).swapaxes(0, 1)
 
 
-def self_prediction_risk(y: Float[Array, "time trajectories"], alpha: Array) -> Array:
-    return jnp.mean((y[1:] - alpha * y[:-1]) ** 2)
-
-
 def causal_fidelity(process: theory.Process, gradients: Float[Array, "points n"]) -> tuple[Array, Array]:
     """S24, averaged over the points where the encoder has a gradient, and the number where it has none."""
     flat = (gradients == 0).all(axis=1)
@@ -90,10 +86,12 @@ def causal_fidelity(process: theory.Process, gradients: Float[Array, "points n"]
 
 @dataclasses.dataclass(frozen=True)
 class LinearGaussian(jaxsweep.Task):
-    """`unit_variance` is the control: the centred encoder's risk over its variance, which a constant cannot lower."""
+    """The paper does not say whether gradients pass through the target: they do under `paper`, and not under
+    `stop_gradient`. `unit_variance` is the control: the centred risk over the variance, which no constant lowers.
+    """
 
     system: LinearSystem = dataclasses.field(default_factory=theory.Triangular)
-    objective: jaxsweep.Batched[Literal["paper", "unit_variance"]] = "paper"
+    objective: jaxsweep.Batched[Literal["paper", "stop_gradient", "unit_variance"]] = "paper"
     model: Model = dataclasses.field(default_factory=Model)
     train: Training = dataclasses.field(default_factory=Training)
 
@@ -120,7 +118,8 @@ class LinearGaussian(jaxsweep.Task):
         y = self.model.encode(params["encoder"], x)
         control = self.objective == "unit_variance"
         y = y - jnp.where(control, y.mean(), 0)
-        return self_prediction_risk(y, params["alpha"]) / jnp.where(control, jnp.mean(y**2), 1)
+        target = jnp.where(self.objective == "stop_gradient", jax.lax.stop_gradient(y[1:]), y[1:])
+        return jnp.mean((target - params["alpha"] * y[:-1]) ** 2) / jnp.where(control, jnp.mean(y**2), 1)
 
     def step(self, key: Array, state: State, data: tuple[Trajectories, Trajectories]) -> tuple[State, dict[str, Array]]:
         loss, gradient = jax.value_and_grad(self.loss)(state.params, data[0])
@@ -151,5 +150,6 @@ class LinearGaussian(jaxsweep.Task):
             "linear_risk": linear_risk,
             "nz_risk": theory.nz_risk(process),
             "optimal_risk": jnp.where(control, slowest_risk, linear_risk),
+            "slowest_fidelity": theory.fidelity(process, slowest),
             "optimal_fidelity": theory.fidelity(process, jnp.where(control, slowest, linear)),
         }

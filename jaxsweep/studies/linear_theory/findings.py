@@ -1,24 +1,15 @@
-"""Figure 1, and the claims of sections S1–S3 and S5–S7."""
+"""Figure 1, and the figures for sections S1–S3 and S5–S7."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
-from jaxsweep.report.claims import Claim, above, below, near
-from jaxsweep.report.intervals import Estimate, proportion
 from jaxsweep.studies.linear_theory import Triangular, latent_risk, system_risk
+from jaxsweep.studies.linear_theory.claims import CLAIMS, SYSTEM, jumps, nz_optimal, reaches_nz
 
-SYSTEM = ("system.a_s", "system.a_e", "system.c", "system.q_s")
 GRID = ("diagonal", "coupled")
-OUR_GRID = "The paper does not list its 160 configurations; docs/studies.md lists ours."
-
-
-def nz_optimal(runs: pd.DataFrame) -> pd.Series:
-    return runs["theta_deg"].abs() < 1e-6
 
 
 def headline(results: Results) -> str:
@@ -75,21 +66,22 @@ def landscape(results: Results) -> Any:
 
 
 def bottleneck(results: Results) -> Any:
-    figure, (axes,) = style.panels(size=(5.2, 3.0))
-    for _, path in results.table.query("beta > 0").sort_values("beta").groupby(list(SYSTEM)):
-        axes.plot(
-            path["beta"],
-            path["theta_deg"].abs(),
-            ".-",
-            color=style.COLOURS[0],
-            alpha=0.35,
-            linewidth=0.8,
-            ms=3,
-        )
-    if not axes.lines:
+    runs = results.table.query("beta > 0").sort_values("beta")
+    if runs.empty:
         return None
-    axes.set(xlabel="bottleneck weight β", ylabel="|θ*| (degrees)", ylim=(0, 93))
+    figure, (axes,) = style.panels(size=(6.2, 3.8))
+    for _, path in runs.groupby(list(SYSTEM)):
+        degrees, is_jump = path["theta_deg"].to_numpy(), jumps(path)
+        has_gap = np.append(is_jump | (np.abs(np.diff(degrees)) > 90), False)  # −90° and 90° are one encoder.
+        broken = np.insert(path[["beta", "theta_deg"]].to_numpy(), np.flatnonzero(has_gap) + 1, np.nan, axis=0)
+        look = {"color": style.COLOURS[0], "label": "jumps"} if is_jump.any() else {"color": "#c4c4c4", "zorder": 1}
+        axes.plot(*broken.T, linewidth=0.9, **look)
+    crossings = runs.loc[reaches_nz(runs), "nz_beta"].unique()
+    axes.axhline(0, color=style.GREY, linestyle=":", linewidth=1, label="NZ encoder")
+    axes.plot(crossings, 0 * crossings, "o", color=style.COLOURS[1], label="NZ is the optimum")
+    axes.set(xlabel="bottleneck weight β", ylabel="θ* (degrees)", yticks=range(-90, 91, 45))
     style.log_scale(axes, "x")
+    style.legend(figure)
     return figure
 
 
@@ -116,135 +108,6 @@ def failing_set(results: Results) -> Any:
     return figure
 
 
-def exactly(measure: Callable[[pd.DataFrame], Any]) -> Callable[[pd.DataFrame], Estimate]:
-    return lambda runs: Estimate.exact(measure(runs))
-
-
-def at_lemma(text: str, column: str, paper: str, reason: str = "") -> Claim:
-    """A number that the paper prints for Lemma S1's system, accepted to the digits that it prints."""
-    value, digits = float(paper.rstrip("°")), len(paper.rstrip("°").partition(".")[2])
-    measure = exactly(lambda runs: runs.eval(column).iloc[0])
-    return Claim(text, paper, ("lemma",), measure, near(value, 0.5 * 10**-digits), f".{digits + 1}f", reason=reason)
-
-
-def curvature_root(runs: pd.DataFrame) -> float:
-    """The coupling at which R″(0) first turns negative, interpolated along the path."""
-    path = runs[runs["system.c"] >= 0].sort_values("system.c")
-    after = int(np.argmax(path["nz_curvature"] < 0))
-    pair = path.iloc[[after, after - 1]]
-    return float(np.interp(0, pair["nz_curvature"], pair["system.c"]))
-
-
-def quiet_system(runs: pd.DataFrame) -> pd.Series:
-    return runs["system.q_s"] < runs["system.q_e"]
-
-
-CLAIMS = [
-    Claim(
-        "NZ is optimal in the 40 diagonal configurations",
-        "40",
-        ("diagonal", "noisy_system"),
-        exactly(lambda runs: nz_optimal(runs[quiet_system(runs)]).sum()),
-        (40, 40),
-        control=lambda runs: not nz_optimal(runs[~quiet_system(runs)]).any(),
-        assumed=OUR_GRID,
-        reason="It holds only because q_s < q_e. With q_s > q_e, NZ is optimal in none of the same systems.",
-    ),
-    Claim(
-        "NZ is optimal in none of the 120 coupled configurations",
-        "0",
-        ("coupled",),
-        exactly(lambda runs: nz_optimal(runs).sum()),
-        (0, 0),
-        assumed=OUR_GRID,
-    ),
-    at_lemma("Lemma S1: Σ₁₁", "sigma_ss", "2.312"),
-    at_lemma("Lemma S1: Σ₁₂", "sigma_se", "-2.342"),
-    at_lemma("Lemma S1: Σ₂₂", "sigma_ee", "2.525"),
-    at_lemma("Lemma S1: the NZ encoder's risk", "nz_risk", "0.174"),
-    at_lemma("Lemma S1: the environment encoder's risk", "env_risk", "0.100"),
-    at_lemma("The optimal risk", "risk", "0.074"),
-    at_lemma("The optimal angle θ*", "theta_deg", "43.7°"),
-    Claim(
-        "Theorem 1's example is environment-dominant (|θ*|)",
-        "over 45°",
-        ("lemma",),
-        exactly(lambda runs: runs["theta_deg"].abs().iloc[0]),
-        above(45),
-        reason="The paper's own 43.7° is under 45°. The theorem needs a slightly stronger coupling.",
-    ),
-    Claim(
-        "Theorem 1: some stable system has an environment-dominant optimum (count of 120)",
-        "at least 1",
-        ("coupled",),
-        exactly(lambda runs: (runs["theta_deg"].abs() > 45).sum()),
-        above(1),
-    ),
-    at_lemma("The least system-prediction risk", "system_risk", "0.050"),
-    at_lemma(
-        "The angle of the system-prediction optimum",
-        "system_deg",
-        "86.8°",
-        "The sign is wrong: the next system state is a_s·s + c·e, and c is negative.",
-    ),
-    at_lemma("The best direction for compression", "compression_deg", "43.7°"),
-    Claim(
-        "The bottleneck never reaches NZ on a coupled system (least |θ*|)",
-        "above 0°",
-        ("bottleneck",),
-        exactly(lambda runs: runs["theta_deg"].abs().min()),
-        above(1e-6),
-    ),
-    Claim(
-        "The bottleneck's optimum jumps at β = 0 (degrees moved by β = 0.0001 at Lemma S1)",
-        "a jump",
-        ("lemma", "lemma_bottleneck"),
-        exactly(lambda runs: np.ptp(runs.loc[runs["beta"] <= 1e-4, "theta_deg"])),
-        above(0.1),
-        reason="The minimum at β = 0 is not degenerate, so it moves continuously with β.",
-    ),
-    Claim("Δ > 0 at Lemma S1", "above 0", ("lemma",), exactly(lambda runs: runs["delta"].iloc[0]), above(1e-9)),
-    Claim(
-        "The set where Δ > 0 has positive measure (share of a random sample)",
-        "above 0",
-        ("sample",),
-        lambda runs: proportion(runs["delta"] > 0),
-        above(0.001),
-        ".1%",
-        assumed="a_s and a_e uniform in ±0.99, c in ±1 and ε in 0.05 to 2.",
-    ),
-    Claim(
-        "The optimum stays at NZ for 0 ≤ c < 0.42 (largest |θ*| there)",
-        "0°",
-        ("path",),
-        exactly(lambda runs: runs.loc[runs["system.c"].between(0, 0.42, "left"), "theta_deg"].abs().max()),
-        below(0.05),
-        reason="There is no bifurcation: θ*(c) is smooth and odd, and leaves 0 for any c ≠ 0.",
-    ),
-    Claim(
-        "R″(0) changes sign at c ≈ 0.42",
-        "0.42",
-        ("path",),
-        exactly(curvature_root),
-        near(0.42, 0.005),
-        reason="It changes sign much earlier, and marks no bifurcation, because R′(0) is not zero for c ≠ 0.",
-    ),
-    Claim(
-        "The Bayes encoder is environment-dominant, and further from NZ than θ* (|θ| in degrees)",
-        "over 45°",
-        ("lemma",),
-        exactly(lambda runs: runs["bayes_deg"].abs().iloc[0]),
-        above(45),
-    ),
-    Claim(
-        "The Bayes encoder's latent risk is below the NZ encoder's (ratio)",
-        "under 1",
-        ("lemma",),
-        exactly(lambda runs: runs.eval("bayes_risk / nz_risk").iloc[0]),
-        below(1),
-    ),
-]
-
 STUDY = Study(
     [
         Exhibit("finding", "", headline, SYSTEM, GRID),
@@ -264,10 +127,11 @@ STUDY = Study(
         ),
         Exhibit(
             "bottleneck",
-            "The optimum under an information bottleneck: a line for each coupled system. NZ is at 0°.",
+            "The optimum under an information bottleneck: a line for each coupled system, broken where it jumps.",
             bottleneck,
             (*SYSTEM, "beta"),
             ("bottleneck",),
+            needs=("nz_beta",),
         ),
         Exhibit(
             "coupling_path",

@@ -11,7 +11,19 @@ import jaxsweep
 from jaxsweep.errors import require
 from jaxsweep.studies.linear_theory import risks
 from jaxsweep.studies.linear_theory.optimum import optimal_encoder
+from jaxsweep.studies.linear_theory.process import Process
 from jaxsweep.studies.linear_theory.systems import LinearSystem, Triangular
+
+
+def risk_at(process: Process, theta: jax.Array) -> jax.Array:
+    return risks.latent_risk(process, jnp.stack([jnp.cos(theta), jnp.sin(theta)]))
+
+
+def stationary_beta(process: Process) -> jax.Array:
+    """The only β at which the bottleneck's objective is flat at NZ, and so can be least there; 0 if there is none."""
+    (sigma_ss, sigma_se), _ = process.covariance
+    beta = -jax.jacfwd(risk_at, 1)(process, jnp.zeros(())) * sigma_ss / (2 * sigma_se)
+    return jnp.where(jnp.isfinite(beta) & (beta > 0), beta, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +40,10 @@ class LinearTheory(jaxsweep.Task):
 
     def evaluate(self, key: jax.Array, state: None, data: None) -> dict[str, Any]:
         process = self.system.process()
-        optimum = optimal_encoder(process, self.beta)
+        is_planar = len(process.A) == 2
+        betas = jnp.stack([self.beta, stationary_beta(process)] if is_planar else [self.beta])
+        optima = jax.lax.map(lambda beta: optimal_encoder(process, beta), betas)
+        optimum = jax.tree.map(lambda leaf: leaf[0], optima)
         w, bayes, for_system = optimum.encoder, risks.bayes_encoder(process), risks.system_encoder(process)
         theta = risks.angle(process, w)
         results = {
@@ -47,12 +62,14 @@ class LinearTheory(jaxsweep.Task):
             "system_deg": risks.angle(process, for_system),
             "system_risk": risks.system_risk(process, for_system),
         }
-        if len(w) > 2:
+        if not is_planar:
             return results
-
-        def risk_at(theta: jax.Array) -> jax.Array:
-            return risks.latent_risk(process, jnp.stack([jnp.cos(theta), jnp.sin(theta)]))
 
         (sigma_ss, sigma_se), (_, sigma_ee) = process.covariance
         covariance = {"sigma_ss": sigma_ss, "sigma_se": sigma_se, "sigma_ee": sigma_ee}
-        return results | covariance | {"nz_curvature": jax.jacfwd(jax.jacfwd(risk_at))(jnp.zeros(()))}
+        at_nz = {
+            "nz_curvature": jax.jacfwd(jax.jacfwd(risk_at, 1), 1)(process, jnp.zeros(())),
+            "nz_beta": betas[1],
+            "nz_beta_deg": risks.angle(process, optima.encoder[1]),
+        }
+        return results | covariance | at_nz

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.linalg import orthogonal_procrustes
 
 from jaxsweep import Exhibit, Results, Study
+from jaxsweep.claims import Estimate, estimate
 from jaxsweep.report import style
-from jaxsweep.report.intervals import Estimate, estimate
 from jaxsweep.studies.logged_data.verdict import DEPARTURES, departures, verdict
 
 _MOST_SEEDS = 30

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import stats
 
+from jaxsweep.claims import Estimate
 from jaxsweep.errors import require
-from jaxsweep.report.intervals import Estimate
 from jaxsweep.studies.logged_data.regression import residuals, whitener
 
 LEAST_ROWS = 200

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxsweep.report.intervals import Estimate
+from jaxsweep.claims import Estimate
 
 UNEXCITED, WEAK = 0.01, 0.1
 # What each departure measures, and the value above which it is pointed out.

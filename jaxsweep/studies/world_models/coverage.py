@@ -7,11 +7,9 @@ import pandas as pd
 
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
-from jaxsweep.report.claims import Claim, below, near
-from jaxsweep.report.intervals import Estimate, estimate, largest, median
 from jaxsweep.studies.world_models import trends
+from jaxsweep.studies.world_models.claims import COVERAGE, MAP, SIGMA
 from jaxsweep.studies.world_models.theorems import DELTA, ZERO
-from jaxsweep.studies.world_models.trends import MAP, SIGMA
 from jaxsweep.studies.world_models.views import FIELD_REACH, GOAL
 
 AXES, EXPLORATION = (SIGMA, MAP), "exploration σ"
@@ -94,86 +92,6 @@ def theorem_3(results: Results) -> pd.DataFrame:
     return means.assign(**{"δ / ρ_tr": bound, "trained models' ratio": trained}).reset_index()
 
 
-def attained(runs: pd.DataFrame) -> Estimate:
-    excited = runs[runs[SIGMA] > 0]
-    factors = excited["theorem3_cf"] / excited["theorem3_beh"] * excited[SIGMA] ** 2
-    return estimate(factors.groupby([excited[MAP], excited["seed"]]).mean())
-
-
-def worst_representation(runs: pd.DataFrame) -> Estimate:
-    units = trends.paired(runs, SIGMA, "e_rep")
-    return largest([[units[sigma]] for sigma in units], median)
-
-
-CLAIMS = [
-    Claim(
-        "The least γ_rep over σ",
-        "0.118",
-        (),
-        lambda r: Estimate.exact(r["gamma_rep"].min()),
-        near(0.118, 5e-4),
-        ".4f",
-    ),
-    Claim(
-        "The largest γ_rep over σ",
-        "0.140",
-        (),
-        lambda r: Estimate.exact(r["gamma_rep"].max()),
-        near(0.14, 5e-4),
-        ".4f",
-    ),
-    Claim(
-        "The representation error stays low at every σ (largest median)",
-        "low",
-        (),
-        worst_representation,
-        below(0.05),
-        assumed=f"{trends.TREND} Low means under 0.05.",
-        reason="Training did not reach the optimum.",
-    ),
-    Claim(
-        "At σ = 0, prediction is accurate on the policy's own actions (median error)",
-        "low",
-        (),
-        trends.median_of("e_beh", lambda runs: runs[SIGMA] == 0),
-        below(0.05),
-        reason="Training did not reach the optimum.",
-    ),
-    trends.falls(
-        "The counterfactual error falls with coverage (at σ = 0 over σ = 1)",
-        "e_cf",
-        SIGMA,
-        "A fall is by half or more.",
-    ),
-    trends.falls("So does the error of the state component", "e_a", SIGMA),
-    trends.falls("So does the error of the action component", "e_b", SIGMA),
-    trends.falls("So does the planning error", "plan_error", SIGMA),
-    Claim(
-        "At σ = 1 the planning error is nearly eliminated (median)",
-        "near 0",
-        (),
-        trends.median_of("plan_error", lambda runs: runs[SIGMA] == 1),
-        below(0.0864),
-        assumed="Near 0 means under a tenth of the error of doing nothing, which is 0.864.",
-        reason="The model's error is comparable to the spacing of the candidates.",
-    ),
-    Claim(
-        "Theorem 3's predictor amplifies its error by 1/σ² (measured factor × σ²)",
-        "1",
-        (),
-        attained,
-        near(1, 0.03),
-        ".3f",
-    ),
-    Claim(
-        "Corollary 1: at σ = 0, a predictor that is wrong by 1 off the policy has no error on it",
-        "0",
-        (),
-        lambda runs: Estimate.exact(runs[runs[SIGMA] == 0].eval("theorem3_beh / theorem3_cf").max().round(8)),
-        below(1e-8),
-    ),
-]
-
 STUDY = Study(
     [
         Exhibit("finding", "", headline, AXES),
@@ -210,7 +128,7 @@ STUDY = Study(
             AXES,
         ),
     ],
-    CLAIMS,
+    COVERAGE,
     "coverage",
     ("e_cf", "plan_error"),
 )

@@ -1,18 +1,14 @@
 """Figures 2 and 3: how the representation margin decides what the encoder learns."""
 
-import itertools
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
-from jaxsweep.report.claims import Claim, below
-from jaxsweep.report.intervals import Estimate, largest, ratio
 from jaxsweep.studies.world_models import trends
+from jaxsweep.studies.world_models.claims import MAP, REPRESENTATION, Q
 from jaxsweep.studies.world_models.theorems import ZERO
-from jaxsweep.studies.world_models.trends import MAP, Q
 from jaxsweep.studies.world_models.views import polar_grid
 
 
@@ -66,50 +62,6 @@ def errors(results: Results) -> Any:
     return figure
 
 
-def largest_step(runs: pd.DataFrame) -> Estimate:
-    """The largest fall of the mean E_rep between neighbouring values of q, as a share of its whole range."""
-    units = trends.paired(runs, Q, "e_rep")
-    whole = units[units.mean().idxmax()] - units[units.mean().idxmin()]
-    return largest([[units[before] - units[after], whole] for before, after in itertools.pairwise(units)], ratio)
-
-
-CLAIMS = [
-    Claim(
-        "γ_rep = q − 0.36 (largest difference)",
-        "0",
-        (),
-        lambda runs: Estimate.exact((runs["gamma_rep"] - runs[Q] + 0.36).abs().max().round(5)),
-        below(1e-5),
-    ),
-    Claim(
-        "With a positive margin, the encoder recovers the state up to a rotation (median E_rep at q ≥ 0.5)",
-        "near 0",
-        (),
-        trends.median_of("e_rep", lambda runs: runs[Q] >= 0.5),
-        below(0.05),
-        assumed=f"{trends.TREND} Near 0 means under 5% of the state's variance.",
-        reason="Training did not reach the optimum.",
-    ),
-    trends.falls(
-        "The representation error falls as the margin grows (at q = 0.1 over q = 0.6)",
-        "e_rep",
-        Q,
-        "A fall is by half or more. The whitening floor alone falls by a factor of 3.2 over this range.",
-    ),
-    trends.falls("The transition error falls too (at q = 0.1 over q = 0.6)", "e_tr", Q),
-    Claim(
-        "The error changes smoothly through γ_rep = 0 (share of its fall that is in one step of q)",
-        "smooth",
-        (),
-        largest_step,
-        below(0.5),
-        ".0%",
-        assumed="Smooth means that no one of the six steps holds half of the fall.",
-        reason="Under whitening alone, a quadratic feature is more predictable than the weaker state "
-        "for q < 0.36, so the optimum itself changes there.",
-    ),
-]
-
 STUDY = Study(
     [
         Exhibit("finding", "", headline, (Q, MAP)),
@@ -133,7 +85,7 @@ STUDY = Study(
             (Q, MAP),
         ),
     ],
-    CLAIMS,
+    REPRESENTATION,
     "representation",
     ("e_rep", "e_tr"),
 )

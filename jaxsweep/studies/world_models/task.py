@@ -67,6 +67,7 @@ class Identifiability(Learner):
             "plan_error": metrics.planning_error(world, model),
             **excess,
             "eta": jnp.where(gamma > theorems.ZERO, excess["delta_enc"] / gamma, jnp.nan),
+            **theorems.state_only_errors(keys[2], world, model, Q, count),
             **theorems.perturbed_risks(keys[3], world, count),
             **({"views": views.views(world, model, Q)} if world.B.shape == (2, 2) else {}),
         }

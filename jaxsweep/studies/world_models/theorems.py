@@ -1,4 +1,4 @@
-"""The quantities of Theorems 2 and 3, and the error that soft whitening leaves."""
+"""The quantities of Theorems 1 to 3, and the error that soft whitening leaves."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsweep.studies.world_models.losses import covariance
-from jaxsweep.studies.world_models.metrics import Predictive, least_squares, procrustes
+from jaxsweep.studies.world_models.metrics import COUNTERFACTUAL_SCALE, Alignment, Predictive, least_squares, procrustes
 from jaxsweep.studies.world_models.world import Actions, States, World, predictable_covariance
 
 DELTA = 0.01
@@ -38,7 +38,7 @@ def _best_prediction(y: States, a: Actions, target: States) -> States:
 
 
 def excess_risks(key: Array, world: World, model: Predictive, count: int) -> dict[str, Array]:
-    """Theorem 2's Δ_enc and Δ_pred, and the distance E‖h − Qz‖² that it bounds.
+    """The risk beside Theorem 1's d − tr R, and Theorem 2's Δ_enc, Δ_pred and the distance E‖h − Qz‖².
 
     The theorem needs standard normal codes, so they are whitened first. The best predictor F* is a quadratic
     regression on (y, a), fitted to the mean code under ξ and −ξ. L* is the same estimate for the true states,
@@ -55,10 +55,26 @@ def excess_risks(key: Array, world: World, model: Predictive, count: int) -> dic
 
     (whiten, best, risk), (whiten_states, _, least_risk) = fit(codes), fit(states)
     y, z = whiten(codes[1]), whiten_states(next_z)
+    predicted = whiten(model.predict(codes[0], a))
     return {
+        "risk": _energy(y - predicted),
+        "least_risk": len(world.A) - jnp.trace(predictable_covariance(world.A, world.B, world.policy)),
         "delta_enc": risk - least_risk,
-        "delta_pred": _energy(whiten(model.predict(codes[0], a)) - best),
+        "delta_pred": _energy(predicted - best),
         "whitened_distance": _energy(y - z @ procrustes(z, y).T),
+    }
+
+
+def state_only_errors(key: Array, world: World, model: Predictive, Q: Alignment, count: int) -> dict[str, Array]:
+    """The best predictor that sees the code and no action, against the policy's average and against any action."""
+    sample_key, action_key = jax.random.split(key)
+    z, a, next_z = world.sample(sample_key, count)
+    y, next_y = jax.lax.map(lambda part: model.encode(world.observe(part)), jnp.stack([z, next_z]))
+    predicted = _best_prediction(y, a[:, :0], next_y) @ Q
+    counterfactual = COUNTERFACTUAL_SCALE * jax.random.normal(action_key, a.shape)
+    return {
+        "state_only_average": jnp.mean((predicted - world.mean(z, z @ world.policy.feedback.T)) ** 2),
+        "state_only_cf": jnp.mean((predicted - world.mean(z, counterfactual)) ** 2),
     }
 
 

@@ -1,4 +1,4 @@
-"""What the two experiments' reports share: errors along an axis, drawn and tested."""
+"""What the two experiments' reports share: errors along an axis, and Theorem 2's table."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,12 +8,9 @@ import pandas as pd
 
 from jaxsweep import Results
 from jaxsweep.report import style
-from jaxsweep.report.claims import Claim, above
-from jaxsweep.report.intervals import Estimate, estimate, median, ratio
+from jaxsweep.studies.world_models.claims import MAP
 
-MAP, Q, SIGMA = "system.map", "system.q", "system.sigma"
 SEEDS = f"Means over seeds, with 95% intervals, or each seed's point under {style.FEW_SEEDS} seeds."
-TREND = "The paper's text has no values for its figures, so its claims are tested as trends."
 ESTIMATES = (
     "Codes are whitened first. The best predictor is a quadratic regression on the code and the action, and "
     "the least risk is the same estimate for the true state on the same sample. Δ_enc is negative where a "
@@ -44,25 +41,3 @@ def theorem_2(by: str) -> Callable[[Results], pd.DataFrame]:
     names = {"gamma_rep": "γ_rep", "delta_enc": "Δ_enc", "delta_pred": "Δ_pred", "eta": "η"}
     names["whitened_distance"] = "E‖h − Qz‖²"
     return lambda results: results.table.groupby(by)[list(names)].median().round(4).rename(columns=names).reset_index()
-
-
-def paired(runs: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
-    """A column for each value of `by`, and a row for each map and seed: the units that are independent."""
-    return runs.pivot_table(metric, [MAP, "seed"], by).reindex(columns=sorted(runs[by].unique())).dropna()
-
-
-def median_of(metric: str, where: Callable[[pd.DataFrame], Any]) -> Callable[[pd.DataFrame], Estimate]:
-    def measure(runs: pd.DataFrame) -> Estimate:
-        return estimate(runs[where(runs)].groupby([MAP, "seed"])[metric].mean(), statistic=median)
-
-    return measure
-
-
-def falls(text: str, metric: str, by: str, assumed: str = "") -> Claim:
-    """The claim that an error at the first value of an axis is at least twice that at the last."""
-
-    def measure(runs: pd.DataFrame) -> Estimate:
-        units = paired(runs, by, metric)
-        return estimate(units.iloc[:, 0], units.iloc[:, -1], statistic=ratio)
-
-    return Claim(text, "falls", (), measure, above(2), ".1f", assumed=assumed, reason="It falls by less than half.")
