@@ -18,7 +18,7 @@ from jaxsweep.schedule.machine import Machine
 from jaxsweep.schedule.scheduler import Prepared, Scheduler
 
 PAPERS = ("linear_theory", "high_dimensional", "duffing_gru", "linear_gaussian", "coverage", "representation")
-EXPERIMENTS = (*PAPERS, "logged_data")
+EXPERIMENTS = (*PAPERS, "distractor", "logged_data")
 
 
 class Laid(NamedTuple):

@@ -127,6 +127,7 @@ def problem(workload, seed):
             orders = jax.vmap(lambda key: jax.random.permutation(task._own(key), len(data[0])))(steps)
             batches = orders.reshape(-1, task.train.batch)
         case "world":
+            data = data.x, data.a, data.next_x
             params = _layers(params["encoder"], "encoder.") | _layers(params["predictor"], "predictor.")
             keys = jax.vmap(lambda key: jax.random.split(task.system.own_key(key))[0])(steps)
             batches = jax.vmap(lambda key: jax.random.randint(key, (task.train.batch,), 0, len(data[0])))(keys)
@@ -146,5 +147,6 @@ def operations(workload):
         case "gru":
             return 6 * (sizes["input"] + sizes["hidden"]) * batches.shape[1] * (data[0].shape[1] - 1)
         case "world":
+            data = data.x, data.a, data.next_x
             return 6 * batches.shape[1] * sum(size * (1 + ("encoder" in name)) for name, size in sizes.items())
     return 6 * batches.shape[1] * (14 * 14 * sizes["Conv_0.kernel"] + 6 * 6 * sizes["Conv_1.kernel"])

@@ -9,6 +9,7 @@ import jaxsweep
 from jaxsweep import claims
 from jaxsweep.claims import Verdict
 from jaxsweep.describe.grid import expand
+from jaxsweep.studies.distractor import claims as distractor
 from jaxsweep.studies.duffing_gru import claims as gru
 from jaxsweep.studies.linear_gaussian import claims as mlp
 from jaxsweep.studies.world_models import claims as world
@@ -74,7 +75,14 @@ def world_runs(name, holds):
     return runs.assign(**columns, least_risk=1, whitened_distance=0.01, delta_pred=0.003, e_rep_floor=0.003)
 
 
+def distractor_runs(holds):
+    runs = grid("distractor")
+    is_kept = (distractor.margin(runs) > 0) | (runs["loss.inverse"] > 0)
+    return runs.assign(r2_system=np.where(is_kept == holds, 0.9, 0.1))
+
+
 STUDIES = {
+    "distractor": (distractor.CLAIMS, distractor_runs),
     "linear_gaussian": (mlp.CLAIMS, mlp_runs),
     "duffing_gru": (gru.CLAIMS, gru_runs),
     "representation": (world.REPRESENTATION, lambda holds: world_runs("representation", holds)),

@@ -108,7 +108,7 @@ def test_the_true_model_scores_zero_under_any_rotation_or_reflection(sign, float
     exactly(Q, model.Q)
     errors = metrics.errors(key, world, model, Q, 500)
     del errors["amplification"]
-    exactly([*errors.values(), metrics.planning_error(world, model)], 0)
+    exactly([*errors.values(), metrics.planning_error(jax.random.key(0), world, model, wm.bank)], 0)
     excess = theorems.excess_risks(key, world, model, 500)
     assert excess.pop("risk") == pytest.approx(excess.pop("least_risk"), rel=0.05)
     exactly(list(excess.values()), 0)
@@ -123,7 +123,7 @@ def test_a_wrong_action_gain_shows_in_the_right_errors(float64):
     errors = metrics.errors(jax.random.key(0), world, model, np.eye(3), 20_000)
     exactly([errors["e_rep"], errors["e_a"], errors["e_b"]], [0, 0, 0.5])
     assert errors["e_cf"] == pytest.approx(0.25 * 4 * np.sum(world.B**2) / 3, rel=0.03)
-    assert metrics.planning_error(world, model) > 0.01
+    assert metrics.planning_error(jax.random.key(0), world, model, wm.bank) > 0.01
 
 
 def test_procrustes_matches_scipy(float64):
@@ -176,8 +176,7 @@ def test_every_weight_is_batched_and_the_gaussian_term_is_skipped_at_zero():
     }
     results = jaxsweep.sweep(task, axes | {"system.q": [0.1, 0.5], "system.sigma": [0, 1]})
     assert results.provenance["program"].nunique() == 1 and results.table["e_rep"].nunique() == 64
-    batch = task.data(jax.random.key(0), None)
-    terms = task.objective(task.init(jax.random.key(0), batch).params, jax.random.key(0), batch)[1]
+    terms = wm.whitened(wm.Codes(*jnp.ones((3, 4, 2)), jax.random.key(0)), task.loss)[1]
     assert "gaussianity" in results.curves() and "gaussianity" not in terms
 
 

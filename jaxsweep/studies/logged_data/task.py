@@ -17,7 +17,7 @@ from jaxsweep.studies.logged_data.verdict import verdict
 from jaxsweep.studies.world_models.learner import Learner, Transitions
 from jaxsweep.studies.world_models.losses import covariance
 from jaxsweep.studies.world_models.metrics import least_squares
-from jaxsweep.studies.world_models.model import WorldModel
+from jaxsweep.studies.world_models.model import Architecture, WorldModel
 from jaxsweep.studies.world_models.theorems import whitener
 
 _TEST_ROWS, _NEIGHBOUR_ROWS, _KEPT_ROWS = 20_000, 4000, 1000
@@ -59,22 +59,22 @@ def conditional_excitation(y: Float[Array, "n d"], a: Float[Array, "n m"]) -> Ar
 
 @dataclasses.dataclass(frozen=True)
 class LoggedData(Learner):
-    """`latent` is the dimension of the code. By default it is that of the logged state."""
-
-    latent: int | None = None
-
     def check(self) -> None:
-        require(self.latent is None or self.latent > 0, f"latent={self.latent} must be at least 1.")
+        super().check()
+        require(self.loss.horizon == 1, f"loss.horizon={self.loss.horizon} must be 1: a log is read as single steps.")
+
+    def _parts(self, data: dict[str, Any]) -> Architecture:
+        return self.architecture(data["train"], dimensions=data["train"].x.shape[1])
 
     def init(self, key: Array, data: dict[str, Any]) -> State:
-        return self.first_state(key, data["train"], self.latent or data["train"].x.shape[1])
+        return self.first_state(key, self._parts(data))
 
     def step(self, key: Array, state: State, data: dict[str, Any]) -> tuple[State, dict[str, Array]]:
-        return self.update(key, state, data["train"])
+        return self.update(key, state, data["train"], self._parts(data))
 
     @jax.default_matmul_precision("highest")
     def evaluate(self, key: Array, state: State, data: dict[str, Any]) -> dict[str, Any]:
-        model, (x, a, next_x) = WorldModel(state.params), data["test"]
+        model, (x, a, next_x, _) = WorldModel(state.params, architecture=self._parts(data)), data["test"]
         y, next_y = model.encode(x), model.encode(next_x)
         whiten = whitener(next_y)
         missed = whiten(next_y) - whiten(model.predict(y, a))

@@ -1,6 +1,7 @@
 """Training a world model on transitions, as Appendix D does. The tasks add where they come from."""
 
 import dataclasses
+import itertools
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -13,22 +14,30 @@ from jaxsweep import nn, platforms
 from jaxsweep.errors import require
 from jaxsweep.nn import State
 from jaxsweep.studies import checks
-from jaxsweep.studies.world_models import losses
-from jaxsweep.studies.world_models.model import WorldModel
+from jaxsweep.studies.world_models.model import Architecture, WorldModel
+from jaxsweep.studies.world_models.networks import MLP, Network
+from jaxsweep.studies.world_models.objectives import Codes, Loss, Terms
+
+_INVERSE_DEPTH = 3
 
 
 class Transitions(NamedTuple):
-    x: Float[Array, "n observed"]
+    """`later` has the action and the next observation of each step after the first."""
+
+    x: Float[Array, "n *observed"]
     a: Float[Array, "n m"]
-    next_x: Float[Array, "n observed"]
+    next_x: Float[Array, "n *observed"]
+    later: tuple[tuple[Array, Array], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """The encoder and the predictor each have `depth` linear layers."""
+    """`encoder` and `predictor` make Flax modules from `width`, `depth` and `outputs`. An MLP has `depth` layers."""
 
     width: int = 512
     depth: int = 8
+    encoder: Network = MLP
+    predictor: Network = MLP
 
     def check(self) -> None:
         checks.positive("model", self, "width", "depth")
@@ -70,52 +79,67 @@ class Training:
 
 
 @dataclasses.dataclass(frozen=True)
-class Loss:
-    """The weights of the two regularisers. `gauss` looks along `slices` fresh directions at each step."""
-
-    white: float = 1.0
-    gauss: jaxsweep.Weight = 0.0
-    slices: int = 256
-
-    def check(self) -> None:
-        checks.not_negative("loss", self, "white", "gauss")
-        checks.positive("loss", self, "slices")
-
-
-@dataclasses.dataclass(frozen=True)
 class Learner(jaxsweep.Task):
+    """`latent` is the width of the code. By default it is that of the state."""
+
     model: Model = dataclasses.field(default_factory=Model)
     train: Training = dataclasses.field(default_factory=Training)
     loss: Loss = dataclasses.field(default_factory=Loss)
+    latent: int | None = dataclasses.field(default=None, kw_only=True)
+
+    def check(self) -> None:
+        require(self.latent is None or self.latent > 0, f"latent={self.latent} must be at least 1.")
 
     @property
     def steps(self) -> int:
         return self.train.steps
 
-    def first_state(self, key: Array, data: Transitions, latent: int) -> State:
-        sizes = (data.x.shape[1], data.a.shape[1], latent, self.model.width, self.model.depth)
-        params = WorldModel.create(key, *sizes).params
+    def architecture(self, data: Transitions, dimensions: int) -> Architecture:
+        sizes = {"width": self.model.width, "depth": self.model.depth, "outputs": self.latent or dimensions}
+        return Architecture(
+            self.model.encoder(**sizes), self.model.predictor(**sizes), data.x.shape[1:], data.a.shape[1]
+        )
+
+    def first_state(self, key: Array, parts: Architecture) -> State:
+        params = parts.init(key)
+        if not jaxsweep.is_zero(self.loss.ema):
+            params["average"] = params["encoder"]
+        if not jaxsweep.is_zero(self.loss.inverse):
+            code = WorldModel(params, architecture=parts).encode(jnp.zeros((1, *parts.observed)))
+            params["inverse"] = self._inverse(parts).init(jax.random.fold_in(key, 2), jnp.tile(code, 2))
         return State.create(self.train.optimizer, params)
 
-    def objective(self, params: Any, key: Array, batch: Transitions) -> tuple[Array, dict[str, Array]]:
-        model = WorldModel(params, self.train.products)
-        both = model.encode(jnp.concatenate([batch.x, batch.next_x]))
-        y, next_y = jnp.split(both, 2)
-        terms = {"prediction": losses.prediction(model.predict(y, batch.a), next_y)}
-        terms["whitening"] = losses.whitening(both)
-        total = terms["prediction"] + self.loss.white * terms["whitening"]
-        if not jaxsweep.is_zero(self.loss.gauss):
-            directions = jax.random.normal(key, (self.loss.slices, y.shape[1]))
-            directions /= jnp.linalg.norm(directions, axis=1, keepdims=True)
-            terms["gaussianity"] = losses.gaussianity(both, directions)
-            total += self.loss.gauss * terms["gaussianity"]
+    def _inverse(self, parts: Architecture) -> MLP:
+        return MLP(self.model.width, _INVERSE_DEPTH, parts.actions)
+
+    def objective(self, params: Any, key: Array, batch: Transitions, parts: Architecture) -> Terms:
+        model = WorldModel(params, self.train.products, parts)
+        actions, observations = zip((batch.a, batch.next_x), *batch.later, strict=True)
+        seen = model.encode(jnp.concatenate([batch.x, *observations]))
+        first, *later = jnp.split(seen, 1 + len(actions))
+        target = jnp.stack(later)
+        if "average" in params:
+            average = dataclasses.replace(model, params={"encoder": params["average"]})
+            target = jax.lax.stop_gradient(average.encode(jnp.stack(observations)))
+        rollout = list(itertools.accumulate(actions, model.predict, initial=first))
+        total, terms = self.loss.objective(Codes(jnp.stack(rollout[1:]), target, seen, key), self.loss)
+        if "inverse" in params:
+            guess = self._inverse(parts).apply(params["inverse"], jnp.concatenate([first, later[0]], axis=1))
+            terms = terms | {"inverse": jnp.mean((guess - batch.a) ** 2)}
+            total += self.loss.inverse * terms["inverse"]
         return total, terms
 
-    def update(self, key: Array, state: State, data: Transitions) -> tuple[State, dict[str, Array]]:
+    def update(
+        self, key: Array, state: State, data: Transitions, parts: Architecture
+    ) -> tuple[State, dict[str, Array]]:
         rows_key, slices_key = jax.random.split(key)
         rows = jax.random.randint(rows_key, (self.train.batch,), 0, len(data.x))
-        batch = Transitions(*(part[rows] for part in data))
+        batch = jax.tree.map(lambda part: part[rows], data)
         # This keeps float32 products from running as TF32, and leaves bfloat16 ones as they are.
         with jax.default_matmul_precision("highest"):
-            gradient, terms = jax.grad(self.objective, has_aux=True)(state.params, slices_key, batch)
-        return state.updated(self.train.optimizer, gradient), terms
+            gradient, terms = jax.grad(self.objective, has_aux=True)(state.params, slices_key, batch, parts)
+        updated = state.updated(self.train.optimizer, gradient)
+        if "average" in state.params:
+            average = optax.incremental_update(updated.params["encoder"], state.params["average"], 1 - self.loss.ema)
+            updated = updated._replace(params=updated.params | {"average": average})
+        return updated, terms

@@ -1,9 +1,10 @@
-"""The observation maps of Appendix D.1. Each takes one state, and is invertible."""
+"""The observation maps of Appendix D.1, and a picture. Each takes one state."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 Point = Float[Array, "2"]
+_PIXELS, _VIEW, _BLUR = 12, 3.0, 0.6
 
 
 def spiral(z: Point) -> Point:
@@ -25,6 +26,12 @@ def wave(z: Point) -> Point:
     u_1 = z[0] + 0.65 * jnp.sin(1.4 * z[1])
     u_2 = z[1] + 0.55 * jnp.sin(1.2 * u_1 + 0.4)
     return jnp.stack([u_1 + 0.4 * jnp.sin(1.7 * u_2 - 0.3), u_2])
+
+
+def pixels(z: Point) -> Float[Array, "12 12 1"]:
+    """A blurred spot at the state, in a picture of the square from −3 to 3."""
+    rows, columns = jnp.exp(-0.5 * ((jnp.linspace(-_VIEW, _VIEW, _PIXELS)[None] - z[:, None]) / _BLUR) ** 2)
+    return jnp.outer(rows, columns)[..., None]
 
 
 def identity(z: Float[Array, " d"]) -> Float[Array, " d"]:

@@ -1,5 +1,6 @@
-"""The errors of Appendix D, for anything that can `encode` and `predict`."""
+"""The errors of Appendix D, and those of a linear probe, for anything that can `encode` and `predict`."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxsweep.studies.world_models import planning
-from jaxsweep.studies.world_models.world import Actions, States, World
+from jaxsweep.studies.world_models.world import Actions, Simulation, States, World
 
 Alignment = Float[Array, "d d"]
 COUNTERFACTUAL_SCALE = 2.0
@@ -64,9 +65,32 @@ def reachable(world: World, model: Predictive) -> tuple[States, States]:
     return planning.endpoints(world.mean, origin, bank), imagined
 
 
-def planning_error(world: World, model: Predictive) -> Array:
-    """The mean distance from a goal at which the chosen plan ends, over the reachable goals but the origin."""
-    ends, imagined = reachable(world, model)
-    goals = ends[planning.DIRECTIONS :]
-    chosen = planning.nearest(imagined, model.encode(world.observe(goals)))
-    return jnp.linalg.norm(ends[chosen] - goals, axis=1).mean()
+def planning_error(key: Array, world: Simulation, model: Predictive, planner: Callable[..., planning.Plans]) -> Array:
+    """The mean distance from a goal at which its plan truly ends. The goals are where the moving candidates lead."""
+    origin = jnp.zeros(len(world.factors))
+    goals = planning.endpoints(world.mean, origin, planning.candidates(world.actions)[planning.DIRECTIONS :])
+    codes = model.encode(world.observe(jnp.concatenate([origin[None], goals])))
+    plans = planner(key, model.predict, codes[0], codes[1:], world.actions)
+    return jnp.linalg.norm(planning.rollout(world.mean, origin, plans)[-1] - goals, axis=1).mean()
+
+
+def linear_probe(y: States, z: States) -> Callable[[States], States]:
+    """The affine least-squares map from codes to states."""
+    centre, scale = y.mean(0, keepdims=True), y.std(0, keepdims=True)
+    scale = jnp.where(scale > 0, scale, 1)
+    weights = least_squares((y - centre) / scale, z - z.mean(0, keepdims=True))
+    return lambda codes: (codes - centre) / scale @ weights + z.mean(0, keepdims=True)
+
+
+def probed(key: Array, world: Simulation, model: Predictive, fitted: int, tested: int) -> dict[str, Array]:
+    """Each factor's R² under a linear probe, and the probe's error along a rollout as a share of the variance."""
+    states_key, actions_key = jax.random.split(key)
+    states = world.sample(states_key, fitted + tested)[0]
+    codes = model.encode(world.observe(states))
+    probe, y, z = linear_probe(codes[:fitted], states[:fitted]), codes[fitted:], states[fitted:]
+    r2 = 1 - jnp.mean((probe(y) - z) ** 2, axis=0) / z.var(0)
+    plans = jax.random.normal(actions_key, (planning.HORIZON, tested, world.actions))
+    imagined, true = planning.rollout(model.predict, y, plans), planning.rollout(world.mean, z, plans)
+    missed = jnp.mean((jax.vmap(probe)(imagined) - true) ** 2, axis=(0, 1)) / true.var((0, 1))
+    each = {f"r2_{name}": value for name, value in zip(world.factors, r2, strict=True)}
+    return each | {"r2": r2.mean(), "rollout_error": missed.mean()}

@@ -1,55 +1,74 @@
 """An encoder and an action-conditioned predictor."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
+import flax.linen
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxsweep import nn
 from jaxsweep.studies.world_models import planning
+from jaxsweep.studies.world_models.networks import MLP, with_products
 from jaxsweep.studies.world_models.world import Actions, States
 
-# Computing the sigmoid again in the backward pass is faster than storing it.
-_SILU = jax.checkpoint(jax.nn.silu)
 
+class Architecture(NamedTuple):
+    """The two networks, the shape of one observation, and the number of actions."""
 
-def _network(width: int, depth: int, outputs: int, products: Any = None) -> nn.MLP:
-    # With PyTorch's default initialisation, eight SiLU layers start as nearly a constant.
-    return nn.MLP(width, depth, outputs, _SILU, "he", products)
+    encoder: flax.linen.Module
+    predictor: flax.linen.Module
+    observed: tuple[int, ...]
+    actions: int
+
+    @classmethod
+    def of_mlps(cls, params: Any) -> "Architecture":
+        """That of the default networks on vectors, from their parameters."""
+
+        def read(part: str) -> tuple[MLP, int]:
+            layers = params[part]["params"]
+            (inputs, width), (_, outputs) = (layers[f"Dense_{i}"]["kernel"].shape for i in (0, len(layers) - 1))
+            return MLP(width, len(layers), outputs), inputs
+
+        (encoder, observed), (predictor, inputs) = read("encoder"), read("predictor")
+        return cls(encoder, predictor, (observed,), inputs - encoder.outputs)
+
+    def init(self, key: Array) -> dict[str, Any]:
+        keys = jax.random.split(key)
+        code, encoder = self.encoder.init_with_output(keys[0], jnp.zeros((1, *self.observed)))
+        inputs = jnp.zeros((1, code.shape[1] + self.actions))
+        return {"encoder": encoder, "predictor": self.predictor.init(keys[1], inputs)}
 
 
 @dataclasses.dataclass(frozen=True)
 class WorldModel:
-    """A model from its parameters, such as `results.arrays(row)["params"]`."""
+    """A model from its parameters, such as `results.arrays(row)["params"]`.
+
+    For other networks than MLPs on vectors, get it from the task's `world_model`.
+    """
 
     params: Any
     products: Any = None
+    architecture: Architecture | None = None
 
-    @classmethod
-    def create(cls, key: Array, observed: int, actions: int, latent: int, width: int, depth: int) -> "WorldModel":
-        network, keys = _network(width, depth, latent), jax.random.split(key)
-        encoder = network.init(keys[0], jnp.zeros(observed))
-        return cls({"encoder": encoder, "predictor": network.init(keys[1], jnp.zeros(latent + actions))})
+    @property
+    def _parts(self) -> Architecture:
+        return self.architecture or Architecture.of_mlps(self.params)
 
-    def _sizes(self, part: str) -> list[tuple[int, int]]:
-        layers = self.params[part]["params"]
-        return [layers[f"Dense_{index}"]["kernel"].shape for index in range(len(layers))]
+    def _apply(self, part: str, x: Array, axes: int) -> Array:
+        """Applies a network to the last `axes` axes."""
+        batch, shape = x.shape[: x.ndim - axes], x.shape[x.ndim - axes :]
+        network = with_products(getattr(self._parts, part), self.products)
+        return jnp.asarray(network.apply(self.params[part], x.reshape(-1, *shape))).reshape(*batch, -1)
 
-    def _apply(self, part: str, x: Array) -> Array:
-        sizes = self._sizes(part)
-        return jnp.asarray(_network(sizes[0][1], len(sizes), sizes[-1][1], self.products).apply(self.params[part], x))
-
-    def encode(self, x: Float[Array, "*n observed"]) -> States:
-        return self._apply("encoder", jnp.asarray(x, float))
+    def encode(self, x: Float[Array, "..."]) -> States:
+        return self._apply("encoder", jnp.asarray(x, float), len(self._parts.observed))
 
     def predict(self, y: States, a: Actions) -> States:
-        return self._apply("predictor", jnp.concatenate([jnp.asarray(y, float), jnp.asarray(a, float)], axis=-1))
+        return self._apply("predictor", jnp.concatenate([jnp.asarray(y, float), jnp.asarray(a, float)], axis=-1), 1)
 
     def plan(self, x: Any, goal: Any, candidates: Any = None, horizon: int = planning.HORIZON) -> Actions:
         """The candidate action that, held for `horizon` steps from observation `x`, ends nearest to `goal`."""
-        sizes = self._sizes("predictor")
-        bank = planning.candidates(sizes[0][0] - sizes[-1][1]) if candidates is None else candidates
+        bank = planning.candidates(self._parts.actions) if candidates is None else candidates
         ends = planning.endpoints(self.predict, self.encode(x), bank, horizon)
         return jnp.asarray(bank)[planning.nearest(ends, self.encode(goal))]

@@ -13,11 +13,13 @@ import jaxsweep
 from jaxsweep.errors import require
 from jaxsweep.studies import checks
 from jaxsweep.studies.world_models.maps import MAPS, identity
-from jaxsweep.studies.world_models.world import World, exploring
+from jaxsweep.studies.world_models.world import Actions, Simulation, States, World, each_state, exploring, numbered
+
+MapName = jaxsweep.Batched[Literal["spiral", "parabolic", "sinusoidal", "wave"]]
 
 
 class ControlledSystem(Protocol):
-    def world(self) -> World: ...
+    def world(self) -> Simulation: ...
 
     def own_key(self, key: Array) -> Array:
         """The key for this system's data and first weights. Systems that return the same one are paired."""
@@ -28,7 +30,11 @@ def rotation(degrees: float) -> np.ndarray:
     return np.array([[cos, -sin], [sin, cos]])
 
 
-def _check_sigma(sigma: float) -> None:
+def named_map(chosen: str) -> Callable[[States], Array]:
+    return each_state(lambda z: jaxsweep.select(chosen, {name: function(z) for name, function in MAPS.items()}))
+
+
+def check_sigma(sigma: float) -> None:
     require(0 <= sigma <= 1, f"system.sigma={sigma} must lie between 0 and 1.")
 
 
@@ -38,20 +44,17 @@ class Rotations:
 
     q: float = 0.5
     sigma: float = 1.0
-    map: jaxsweep.Batched[Literal["spiral", "parabolic", "sinusoidal", "wave"]] = "spiral"
+    map: MapName = "spiral"
 
     def check(self) -> None:
         checks.not_negative("system", self, "q")
-        _check_sigma(self.sigma)
+        check_sigma(self.sigma)
         self.world().check(f"system.q={self.q} and system.sigma={self.sigma}")
 
     def world(self) -> World:
-        def observe(z: Array) -> Array:
-            return jaxsweep.select(self.map, {name: function(z) for name, function in MAPS.items()})
-
         scales = np.array([0.3**0.5, 0]) + (self.q / 2) ** 0.5 * np.array([0, 1])
         A, B = (scales * rotation(30) @ rotation(degrees).T for degrees in (20, -20))
-        return World(A, B, exploring(rotation(45), self.sigma), jnp.vectorize(observe, signature="(d)->(d)"))
+        return World(A, B, exploring(rotation(45), self.sigma), named_map(self.map))
 
     def own_key(self, key: Array) -> Array:
         """Each map draws anew, as in the paper. Values of q and σ share their draws."""
@@ -77,12 +80,77 @@ class Matrices:
         if (noise := self.exploration) is not None:
             valid = np.allclose(noise, noise.T) and np.linalg.eigvalsh(noise)[0] > -1e-9
             require(valid, "system.exploration must be symmetric and positive semi-definite.")
-        _check_sigma(self.sigma)
+        check_sigma(self.sigma)
         self.world().check(f"system.sigma={self.sigma} and these system.A, system.B and system.K")
 
     def world(self) -> World:
         policy = exploring(self.K, self.sigma, self.exploration)
-        return World(self.A, self.B, policy, jnp.vectorize(self.map, signature="(d)->(observed)"))
+        return World(self.A, self.B, policy, each_state(self.map))
 
     def own_key(self, key: Array) -> Array:
         return key
+
+
+def pendulum(z: Float[Array, "2"], a: Float[Array, "1"]) -> Float[Array, "2"]:
+    """A damped pendulum's angle and speed, under a torque."""
+    angle, speed = z
+    next_speed = 0.8 * speed - 0.4 * jnp.sin(angle) + 0.4 * a[0]
+    return jnp.stack([0.9 * angle + 0.4 * next_speed, next_speed])
+
+
+def uniform(key: Array, shape: tuple[int, ...]) -> Array:
+    """With a variance of one."""
+    return jax.random.uniform(key, shape, minval=-(3**0.5), maxval=3**0.5)
+
+
+def brake(z: Float[Array, " d"]) -> Float[Array, "1"]:
+    return -z[-1:]
+
+
+@dataclasses.dataclass(frozen=True)
+class Nonlinear:
+    """z' = `dynamics`(z, a) + `noise` ξ under a = √(1 − σ²) `policy`(z) + ση, where ξ and η are standard normal.
+
+    `states` draws the first states from a key and a shape. The other functions take one state.
+    """
+
+    dynamics: Callable[[Array, Array], Array] = pendulum
+    policy: Callable[[Array], Array] = brake
+    states: Callable[[Array, tuple[int, ...]], Array] = uniform
+    map: Callable[[Array], Array] = identity
+    dimensions: int = 2
+    sigma: float = 1.0
+    noise: float = 0.3
+
+    def check(self) -> None:
+        checks.positive("system", self, "dimensions")
+        checks.not_negative("system", self, "noise")
+        check_sigma(self.sigma)
+
+    def world(self) -> Simulation:
+        return self
+
+    def own_key(self, key: Array) -> Array:
+        return key
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        return numbered(self.dimensions)
+
+    @property
+    def actions(self) -> int:
+        return len(jax.eval_shape(self.policy, np.zeros(self.dimensions)))
+
+    @property
+    def observe(self) -> Callable[[States], Array]:
+        return each_state(self.map)
+
+    def mean(self, z: States, a: Actions) -> States:
+        return jnp.vectorize(self.dynamics, signature="(d),(m)->(d)")(z, a)
+
+    def sample(self, key: Array, count: int, z: States | None = None) -> tuple[States, Actions, States]:
+        keys = jax.random.split(key, 3)
+        z = self.states(keys[0], (count, self.dimensions)) if z is None else z
+        usual = jax.vmap(self.policy)(z)
+        a = (1 - self.sigma**2) ** 0.5 * usual + self.sigma * jax.random.normal(keys[1], usual.shape)
+        return z, a, self.mean(z, a) + self.noise * jax.random.normal(keys[2], z.shape)

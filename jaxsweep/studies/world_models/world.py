@@ -1,8 +1,8 @@
-"""A controlled linear-Gaussian world z' = Az + Ba + ξ, its behaviour policy, and the two margins."""
+"""What a world offers, and the linear-Gaussian one z' = Az + Ba + ξ with its policy and its two margins."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,39 @@ States = Float[Array, "*n d"]
 Actions = Float[Array, "*n m"]
 Dynamics = Float[Array, "d d"]
 Control = Float[Array, "d m"]
+
+
+class Simulation(Protocol):
+    """A world whose states are known, so that a model can be scored against them."""
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """A name for each coordinate of the state."""
+
+    @property
+    def actions(self) -> int: ...
+
+    @property
+    def observe(self) -> Callable[[States], Array]: ...
+
+    def mean(self, z: States, a: Actions) -> States: ...
+
+    def sample(self, key: Array, count: int, z: States | None = None) -> tuple[States, Actions, States]:
+        """Transitions (z, a, z') under the behaviour policy, from independent states unless they are given."""
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"z{index + 1}" for index in range(count))
+
+
+def each_state(function: Callable[[Array], Array]) -> Callable[[States], Array]:
+    """A function of one state, with a result of any shape, as a function of many."""
+
+    def mapped(z: States) -> Array:
+        values = jax.vmap(function)(jnp.reshape(z, (-1, z.shape[-1])))
+        return values.reshape(*z.shape[:-1], *values.shape[1:])
+
+    return mapped
 
 
 class Policy(NamedTuple):
@@ -73,7 +106,16 @@ class World:
     A: Dynamics
     B: Control
     policy: Policy
-    observe: Callable[[States], Float[Array, "*n observed"]]
+    observe: Callable[[States], Array]
+    names: tuple[str, ...] = ()
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        return self.names or numbered(len(self.A))
+
+    @property
+    def actions(self) -> int:
+        return self.B.shape[1]
 
     def check(self, cause: str) -> None:
         """Refuses a world that cannot be stationary. `cause` names the values that made it."""
@@ -87,10 +129,9 @@ class World:
     def mean(self, z: States, a: Actions) -> States:
         return z @ self.A.T + a @ self.B.T
 
-    def sample(self, key: Array, count: int) -> tuple[States, Actions, States]:
-        """Independent transitions (z, a, z') under the behaviour policy."""
+    def sample(self, key: Array, count: int, z: States | None = None) -> tuple[States, Actions, States]:
         keys, identity = jax.random.split(key, 3), jnp.eye(len(self.A))
-        z = jax.random.normal(keys[0], (count, len(self.A)))
+        z = jax.random.normal(keys[0], (count, len(self.A))) if z is None else z
         a = z @ self.policy.feedback.T + _normal(keys[1], count, self.policy.covariance)
         noise = _normal(keys[2], count, identity - _predictable(self.A, self.B, self.policy))
         return z, a, self.mean(z, a) + noise
