@@ -82,7 +82,8 @@ class Session:
         self.tracking = Tracking(options.track if hosts.leads else None, name, store)
         self._listeners.append(self.tracking)
         self._said = options.aims
-        self.aims = options.aims.after(hosts.share(lambda: sweeps.aims(store, name)) if options.lasting else Aims())
+        earlier = hosts.share(lambda: sweeps.aims(store, name).about()) if options.lasting else {}
+        self.aims = options.aims.after(Aims.read(earlier))
         self.searched: dict[str, str] = {}  # The metric that a search goes by, and which way.
 
     @property

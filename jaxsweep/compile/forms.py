@@ -77,8 +77,10 @@ def _type(aval: Any) -> str:
 class _Walk:
     def __init__(self, closed: Any, names: Sequence[str] | None) -> None:
         self.jaxpr = jaxprs.opened(closed)
-        # A library's own primitive may hold a program whose constants it passes in as operands.
+        # A library's own primitive may hold a program whose constants it passes in as operands. Newer JAX leaves
+        # their tracers attached to it.
         consts = getattr(closed, "consts", ())
+        consts = () if any(map(unstable.is_tracer, consts)) else consts
         inputs = [*self.jaxpr.constvars[len(consts) :], *self.jaxpr.invars]
         self.parts: list[Any] = [[_type(var.aval) for var in inputs] if names is None else []]
         self.constants: list[np.ndarray] = []

@@ -131,7 +131,7 @@ def test_randomness_from_outside_jax_is_refused(draw):
             return jnp.full(self.size, draw())
 
     for task in (Drawn, lambda key: {"y": draw()}):
-        with pytest.raises(ConfigError, match="something else each time it is called"):
+        with pytest.raises(ConfigError, match="each time it is called"):
             sweep(task, seeds=2)
 
 

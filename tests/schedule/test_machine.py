@@ -55,14 +55,14 @@ def test_a_tpu_keeps_to_a_fraction_and_leaves_double_precision_to_its_host(monke
 
 
 def test_a_compiler_that_runs_out_of_memory_narrows_the_chunk(monkeypatch):
-    lower = executables._lower
+    lower = executables._traced
 
     def limited(stage, batch, varying):
         if batch.lanes > 2:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm.")
         return lower(stage, batch, varying)
 
-    monkeypatch.setattr(executables, "_lower", limited)
+    monkeypatch.setattr(executables, "_traced", limited)
     results = jaxsweep.sweep(Descent, seeds=8, devices=1, chunk_size=8)
     assert results.counts() == {"ok": 8} and set(results.provenance["chunk_width"]) == {2}
 
