@@ -20,6 +20,6 @@ class Residual(nn.Module):
 def coding_rate(codes, loss):
     """Prediction, and a reward for the volume that the codes fill."""
     error = jnp.mean((codes.predicted - codes.target) ** 2)
-    covariance = jnp.cov(codes.seen.T)
+    covariance = jnp.atleast_2d(jnp.cov(codes.seen.T))
     spread = jnp.trace(covariance) - jnp.linalg.slogdet(covariance + 1e-3 * jnp.eye(len(covariance)))[1]
     return error + loss.white * spread, {"prediction": error, "spread": spread}

@@ -27,7 +27,7 @@ class Exhibit:
         make: From `ok` runs to a matplotlib figure, a data frame or text; None if it has nothing to show.
         axes: The axes that it shows, or says that it pools. None if it depends on no axis.
         blocks: The blocks whose runs it gets. It defaults to all.
-        needs: Columns that some sweeps lack. Without one of them, it is left out.
+        needs: Columns that some sweeps lack. It is left out for runs that have no value in one of them.
     """
 
     name: str
@@ -78,7 +78,8 @@ class Study:
                         f"{exhibit.name} is shown for the first {number} values of {', '.join(extra)}."
                     )
                     break
-                _add(found, exhibit, label, exhibit.make(runs))
+                if runs.table[list(exhibit.needs)].notna().any().all():
+                    _add(found, exhibit, label, exhibit.make(runs))
         if added:
             metrics = [metric for metric in self.metrics if metric in results.metrics]
             found.exhibits += generic.against(results.table, results.axes, list(added), metrics)

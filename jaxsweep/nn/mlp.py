@@ -30,6 +30,7 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        narrow = self.products if self.depth > 2 else None  # With two layers, none is square.
         for layer in range(self.depth):
             last = layer == self.depth - 1
             kernel = bias = symmetric_uniform(x.shape[-1] ** -0.5)
@@ -47,5 +48,5 @@ class MLP(nn.Module):
             )
             x = dense(x)
             if not last:  # The next product would narrow it anyway, and a narrow activation is half the traffic.
-                x = self.activation(x.astype(self.products or x.dtype))
+                x = self.activation(x.astype(narrow or x.dtype))
         return x

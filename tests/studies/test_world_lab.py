@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from flax import linen
 from helpers import command
 from scipy import spatial, special
 from sklearn import linear_model
@@ -17,7 +18,7 @@ from sklearn import metrics as scores
 import jaxsweep
 from jaxsweep.studies import world_models as wm
 from jaxsweep.studies.distractor import Distractor, predictable_share
-from jaxsweep.studies.world_models import metrics
+from jaxsweep.studies.world_models import coverage, metrics, representation
 from jaxsweep.studies.world_models.task import Sizes
 
 KEY = jax.random.key(0)
@@ -103,13 +104,28 @@ def test_a_convolutional_model_learns_pixels_and_comes_back():
     task = wm.Identifiability(model, wm.Training(1e-2, 200, 64), loss, system, Sizes(2000, 200, 200))
     results = jaxsweep.sweep(task)
     assert results.table["r2"].item() > 0.9 and "gamma_rep" not in results.table
+    with pytest.raises(jaxsweep.ConfigError, match="not the default MLP"):
+        wm.WorldModel(results.arrays()["params"]).encode([0.0, 0.0])
     trained = task.world_model(results.arrays()["params"])
     assert trained.plan(wm.pixels(jnp.zeros(2)), wm.pixels(jnp.array([1.5, 0.3])))[0] > 0
 
 
-def test_a_convolutional_encoder_refuses_vectors():
-    with pytest.raises(jaxsweep.SweepError, match="ConvNet reads images"):
-        jaxsweep.sweep(SMALL, {"model.encoder": wm.ConvNet})
+def normalised(width, depth, outputs):
+    return linen.Sequential([linen.BatchNorm(use_running_average=True), linen.Dense(outputs)])
+
+
+@pytest.mark.parametrize(
+    "grid, message",
+    [
+        ({"model.encoder": wm.ConvNet}, "ConvNet reads images"),
+        ({"model.encoder": normalised}, "keeps batch_stats"),
+        ({"loss.objective": wm.vicreg, "loss.gauss": 0.1}, "`whitened` only"),
+        ({"system.dimensions": 3}, "need system.dimensions=2"),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused(grid, message):
+    with pytest.raises(jaxsweep.SweepError, match=message):
+        jaxsweep.sweep(SMALL, grid)
 
 
 def test_a_users_encoder_and_objective_run_from_their_folder():
@@ -117,7 +133,10 @@ def test_a_users_encoder_and_objective_run_from_their_folder():
     assert command(f"--config-dir {folder} +experiment=own_idea loss.objective=ideas.coding_rate seeds=1 out=out") == 0
     run = pd.read_csv("out/runs.csv").iloc[0]
     assert run["r2"] > 0.9 and run["gamma_rep"] == pytest.approx(0.14, abs=1e-5) and "e_rep" not in run
-    assert "spread" in jaxsweep.load("out").curves()
+    results = jaxsweep.load("out")
+    assert "spread" in results.curves()
+    for study in (coverage.STUDY, representation.STUDY):
+        assert "finding is left out, because these runs have no e_rep." in study.findings(results).remarks
 
 
 def test_the_distractors_shares_are_those_that_a_regression_finds():
@@ -131,6 +150,6 @@ def test_the_distractors_shares_are_those_that_a_regression_finds():
 
 
 def test_the_distractors_report_has_its_phase_diagram():
-    assert command("+experiment=distractor scale=smoke loss.inverse=0 out=out") == 0
+    assert command("+experiment=distractor scale=smoke loss.inverse=0 system.a_e=[0,0.98] out=out") == 0
     assert Path("out/figures/phase_diagram.png").stat().st_size
     assert "of 4 runs above" in json.loads(Path("out/summary.json").read_text())["finding"][0]

@@ -10,7 +10,8 @@ from jaxsweep.studies.distractor.system import predictable_share
 KEPT, CLEAR, MOST = 0.5, 0.05, 0.75
 ASSUMED = (
     f"A code keeps the system if a linear probe's R² for it is over {KEPT}. "
-    f"Cells where λ_s is within {CLEAR} of a_e^(2k) are left out. Most means at least {MOST:.0%}."
+    f"Cells where λ_s is within {CLEAR} of a_e^(2k) are left out. Most means at least {MOST:.0%}. "
+    "The intervals take runs as independent, though the two widths of a cell share their data."
 )
 
 

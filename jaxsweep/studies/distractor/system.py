@@ -35,7 +35,9 @@ class Distractor:
         self.world().check(f"system.a_s={self.a_s}, system.b={self.b} and system.a_e={self.a_e}")
 
     def world(self) -> World:
-        A, B = self.a_s * np.diag([1.0, 0]) + self.a_e * np.diag([0, 1.0]), self.b * np.array([[1.0], [0]])
+        # In NumPy, so that `check` needs no device.
+        A: Any = self.a_s * np.diag([1.0, 0]) + self.a_e * np.diag([0, 1.0])
+        B: Any = self.b * np.array([[1.0], [0]])
         policy = exploring([[-1, 0]], self.sigma)
         return World(A, B, policy, named_map(self.map), names=("system", "environment"))
 

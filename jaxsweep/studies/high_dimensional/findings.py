@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxsweep import Exhibit, Results, Study
@@ -64,9 +65,11 @@ def table(results: Results) -> pd.DataFrame:
 
 
 def diagnosis(results: Results) -> pd.DataFrame | None:
-    if "fitted" not in results.blocks:
+    runs = results.table
+    is_fitted = np.isclose(runs["system.c"] / runs[MODES] ** 0.5, 0.212, atol=1e-4) & (runs["system.q_s"] == 0.533)
+    if not is_fitted.any():  # The command has overridden it.
         return None
-    ours = results.table.set_index(MODES)[["gap", "improvement", "fidelity"]]
+    ours = runs[is_fitted].set_index(MODES)[["gap", "improvement", "fidelity"]]
     published = PAPER[list(ours)].add_prefix("paper's ")
     return ours.join(published).rename_axis("N").reset_index()
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxsweep import Exhibit, Results, Study
 from jaxsweep.report import style
 from jaxsweep.studies.linear_theory import Triangular, latent_risk, system_risk
-from jaxsweep.studies.linear_theory.claims import CLAIMS, SYSTEM, jumps, nz_optimal, reaches_nz
+from jaxsweep.studies.linear_theory.claims import CLAIMS, JUMP, SYSTEM, jumps, nz_optimal, reaches_nz
 
 GRID = ("diagonal", "coupled")
 
@@ -74,8 +74,8 @@ def bottleneck(results: Results) -> Any:
         degrees, is_jump = path["theta_deg"].to_numpy(), jumps(path)
         has_gap = np.append(is_jump | (np.abs(np.diff(degrees)) > 90), False)  # −90° and 90° are one encoder.
         broken = np.insert(path[["beta", "theta_deg"]].to_numpy(), np.flatnonzero(has_gap) + 1, np.nan, axis=0)
-        look = {"color": style.COLOURS[0], "label": "jumps"} if is_jump.any() else {"color": "#c4c4c4", "zorder": 1}
-        axes.plot(*broken.T, linewidth=0.9, **look)
+        colour, label = (style.COLOURS[0], f"jumps by over {JUMP}°") if is_jump.any() else ("#c4c4c4", "no such jump")
+        axes.plot(*broken.T, linewidth=0.9, color=colour, label=label, zorder=1 + is_jump.any())
     crossings = runs.loc[reaches_nz(runs), "nz_beta"].unique()
     axes.axhline(0, color=style.GREY, linestyle=":", linewidth=1, label="NZ encoder")
     axes.plot(crossings, 0 * crossings, "o", color=style.COLOURS[1], label="NZ is the optimum")

@@ -94,19 +94,27 @@ def theorem_3(results: Results) -> pd.DataFrame:
 
 STUDY = Study(
     [
-        Exhibit("finding", "", headline, AXES),
+        Exhibit("finding", "", headline, AXES, needs=trends.THEORY),
         Exhibit(
             "fig4_counterfactual_field",
             "Figure 4. The lowest seed's prediction error from the state (1, 0), over the plane of actions.",
             field,
             AXES,
+            needs=trends.THEORY,
         ),
-        Exhibit("fig5_transition_errors", f"Figure 5. Errors against coverage. {trends.SEEDS}", transitions, AXES),
+        Exhibit(
+            "fig5_transition_errors",
+            f"Figure 5. Errors against coverage. {trends.SEEDS}",
+            transitions,
+            AXES,
+            needs=trends.THEORY,
+        ),
         Exhibit(
             "fig6_reachable_sets",
             "Figure 6. Where the candidate plans end, truly and as the lowest seed's model predicts.",
             reachable,
             AXES,
+            needs=trends.THEORY,
         ),
         Exhibit(
             "fig7_planning",
@@ -120,12 +128,14 @@ STUDY = Study(
             "amplification of the trained models, whose counterfactual actions are N(0, 4I).",
             theorem_3,
             AXES,
+            needs=trends.THEORY,
         ),
         Exhibit(
             "theorem2",
             f"Theorem 2's quantities, as medians over maps and seeds. {trends.ESTIMATES}",
             trends.theorem_2(SIGMA),
             AXES,
+            needs=trends.THEORY,
         ),
     ],
     COVERAGE,

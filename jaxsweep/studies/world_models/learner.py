@@ -125,7 +125,7 @@ class Learner(jaxsweep.Task):
         total, terms = self.loss.objective(Codes(jnp.stack(rollout[1:]), target, seen, key), self.loss)
         if "inverse" in params:
             guess = self._inverse(parts).apply(params["inverse"], jnp.concatenate([first, later[0]], axis=1))
-            terms = terms | {"inverse": jnp.mean((guess - batch.a) ** 2)}
+            terms = terms | {"inverse": jnp.mean((jnp.asarray(guess) - batch.a) ** 2)}
             total += self.loss.inverse * terms["inverse"]
         return total, terms
 

@@ -91,6 +91,6 @@ def probed(key: Array, world: Simulation, model: Predictive, fitted: int, tested
     r2 = 1 - jnp.mean((probe(y) - z) ** 2, axis=0) / z.var(0)
     plans = jax.random.normal(actions_key, (planning.HORIZON, tested, world.actions))
     imagined, true = planning.rollout(model.predict, y, plans), planning.rollout(world.mean, z, plans)
-    missed = jnp.mean((jax.vmap(probe)(imagined) - true) ** 2, axis=(0, 1)) / true.var((0, 1))
+    missed = jnp.mean((jax.vmap(probe)(imagined) - true) ** 2, axis=(0, 1)) / z.var(0)
     each = {f"r2_{name}": value for name, value in zip(world.factors, r2, strict=True)}
     return each | {"r2": r2.mean(), "rollout_error": missed.mean()}

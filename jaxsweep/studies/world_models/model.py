@@ -8,9 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxsweep.errors import require
 from jaxsweep.studies.world_models import planning
 from jaxsweep.studies.world_models.networks import MLP, with_products
 from jaxsweep.studies.world_models.world import Actions, States
+
+_OWN = "own"  # Holds the variables of any other network, whose shapes could pass for those of an MLP.
 
 
 class Architecture(NamedTuple):
@@ -26,6 +29,7 @@ class Architecture(NamedTuple):
         """That of the default networks on vectors, from their parameters."""
 
         def read(part: str) -> tuple[MLP, int]:
+            require(_OWN not in params[part], f"This {part} is not the default MLP. Use `task.world_model(params)`.")
             layers = params[part]["params"]
             (inputs, width), (_, outputs) = (layers[f"Dense_{i}"]["kernel"].shape for i in (0, len(layers) - 1))
             return MLP(width, len(layers), outputs), inputs
@@ -37,7 +41,15 @@ class Architecture(NamedTuple):
         keys = jax.random.split(key)
         code, encoder = self.encoder.init_with_output(keys[0], jnp.zeros((1, *self.observed)))
         inputs = jnp.zeros((1, code.shape[1] + self.actions))
-        return {"encoder": encoder, "predictor": self.predictor.init(keys[1], inputs)}
+        predictor = self.predictor.init(keys[1], inputs)
+        return {"encoder": _marked(self.encoder, encoder), "predictor": _marked(self.predictor, predictor)}
+
+
+def _marked(network: flax.linen.Module, variables: Any) -> Any:
+    state = ", ".join(name for name in variables if name != "params")
+    require(not state, f"{type(network).__name__} keeps {state}. A world model's networks may have only parameters.")
+    is_default = type(network) is MLP and network.activation is MLP.activation
+    return variables if is_default else {_OWN: variables}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +70,9 @@ class WorldModel:
     def _apply(self, part: str, x: Array, axes: int) -> Array:
         """Applies a network to the last `axes` axes."""
         batch, shape = x.shape[: x.ndim - axes], x.shape[x.ndim - axes :]
+        variables = self.params[part].get(_OWN, self.params[part])
         network = with_products(getattr(self._parts, part), self.products)
-        return jnp.asarray(network.apply(self.params[part], x.reshape(-1, *shape))).reshape(*batch, -1)
+        return jnp.asarray(network.apply(variables, x.reshape(-1, *shape))).reshape(*batch, -1)
 
     def encode(self, x: Float[Array, "..."]) -> States:
         return self._apply("encoder", jnp.asarray(x, float), len(self._parts.observed))

@@ -1,4 +1,4 @@
-"""The supplied networks. Any Flax module can stand in, if it is made from `width`, `depth` and `outputs`."""
+"""The supplied networks. A stateless Flax module can stand in, if it is made from `width`, `depth` and `outputs`."""
 
 from collections.abc import Callable
 from typing import Any, Literal

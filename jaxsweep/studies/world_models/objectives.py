@@ -88,3 +88,7 @@ class Loss:
         checks.not_negative("loss", self, "white", "gauss", "ema", "inverse")
         checks.positive("loss", self, "slices", "horizon")
         require(self.ema < 1, f"loss.ema={self.ema} is a decay, and must be under 1.")
+        ignores_gauss = self.objective in (unregularised, vicreg, infonce)
+        require(
+            not (ignores_gauss and self.gauss), f"loss.gauss={self.gauss} is part of the objective `whitened` only."
+        )

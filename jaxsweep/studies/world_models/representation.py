@@ -64,25 +64,28 @@ def errors(results: Results) -> Any:
 
 STUDY = Study(
     [
-        Exhibit("finding", "", headline, (Q, MAP)),
+        Exhibit("finding", "", headline, (Q, MAP), needs=trends.THEORY),
         Exhibit(
             "fig2_recovery",
             "Figure 2. A polar grid of states (top), as observed (middle), and as the lowest seed's encoder "
             "recovers it after alignment (bottom). Colour is the true angle.",
             recovery,
             (Q, MAP),
+            needs=trends.THEORY,
         ),
         Exhibit(
             "fig3_errors",
             f"Figure 3. Errors against the representation margin. {trends.SEEDS}",
             errors,
             (Q, MAP),
+            needs=trends.THEORY,
         ),
         Exhibit(
             "theorem2",
             f"Theorem 2's quantities, as medians over maps and seeds. {trends.ESTIMATES}",
             trends.theorem_2(Q),
             (Q, MAP),
+            needs=trends.THEORY,
         ),
     ],
     REPRESENTATION,

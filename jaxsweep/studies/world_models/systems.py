@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 import jaxsweep
 from jaxsweep.errors import require
 from jaxsweep.studies import checks
-from jaxsweep.studies.world_models.maps import MAPS, identity
+from jaxsweep.studies.world_models.maps import MAPS, identity, pixels
 from jaxsweep.studies.world_models.world import Actions, Simulation, States, World, each_state, exploring, numbered
 
 MapName = jaxsweep.Batched[Literal["spiral", "parabolic", "sinusoidal", "wave"]]
@@ -125,6 +125,8 @@ class Nonlinear:
     def check(self) -> None:
         checks.positive("system", self, "dimensions")
         checks.not_negative("system", self, "noise")
+        is_planar = self.dynamics is pendulum or self.map is pixels
+        require(self.dimensions == 2 or not is_planar, "The pendulum and `pixels` need system.dimensions=2.")
         check_sigma(self.sigma)
 
     def world(self) -> Simulation:

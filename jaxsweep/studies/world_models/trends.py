@@ -10,6 +10,8 @@ from jaxsweep import Results
 from jaxsweep.report import style
 from jaxsweep.studies.world_models.claims import MAP
 
+# The paper's errors exist only for a linear-Gaussian world, and a code as wide as its state.
+THEORY = ("e_rep",)
 SEEDS = f"Means over seeds, with 95% intervals, or each seed's point under {style.FEW_SEEDS} seeds."
 ESTIMATES = (
     "Codes are whitened first. The best predictor is a quadratic regression on the code and the action, and "
