@@ -1,4 +1,7 @@
-"""Replaces outputs/reference with the small files of a finished `+experiment=papers` folder."""
+"""Replaces outputs/reference with the small files of a finished `+experiment=papers` folder.
+
+It also takes `distractor`, if that was run with `out=FOLDER/distractor`.
+"""
 
 import json
 import shutil
@@ -13,7 +16,7 @@ summaries = {path.parent.name: json.loads(path.read_text()) for path in sorted(s
 if not summaries or any(summary["partial"] for summary in summaries.values()):
     sys.exit(f"{source} is not a finished +experiment=papers folder.")
 
-sections = ["# Reference results\n\nWritten by `python -m benchmarks.reference FOLDER` from `+experiment=papers`.\n"]
+sections = ["# Reference results\n\nWritten by `python -m benchmarks.reference FOLDER` from the studies' reports.\n"]
 for name, summary in summaries.items():
     shutil.rmtree(reference / name, ignore_errors=True)
     for pattern in ("figures/*.png", "tables/*.csv"):

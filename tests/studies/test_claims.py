@@ -77,8 +77,9 @@ def world_runs(name, holds):
 
 def distractor_runs(holds):
     runs = grid("distractor")
-    is_kept = (distractor.margin(runs) > 0) | (runs["loss.inverse"] > 0)
-    return runs.assign(r2_system=np.where(is_kept == holds, 0.9, 0.1))
+    is_favoured, has_remedy = distractor.margin(runs) > 0, runs["loss.inverse"] > 0
+    is_kept = is_favoured | has_remedy if holds else ~is_favoured & ~has_remedy & (runs["seed"] > 0)
+    return runs.assign(r2_system=np.where(is_kept, 0.9, 0.1))
 
 
 STUDIES = {

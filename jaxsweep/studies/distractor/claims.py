@@ -37,10 +37,18 @@ def share(side: Callable[[pd.DataFrame], pd.DataFrame], kept: bool) -> Callable[
     return lambda runs: proportion(keeps(side(runs)) == kept)
 
 
-def by_width(side: Callable[[pd.DataFrame], pd.DataFrame]) -> Callable[[pd.DataFrame], str]:
+def rescued(runs: pd.DataFrame) -> Estimate:
+    """Of the runs that lose the system with whitening alone, the share whose twin with the remedy keeps it."""
+    below = outranked(runs)
+    twins = below.pivot_table("r2_system", ["system.a_e", "system.sigma", "latent", "seed"], "loss.inverse")
+    is_kept = twins.to_numpy() > KEPT
+    return proportion(is_kept[~is_kept[:, 0], 1])
+
+
+def by_exploration(side: Callable[[pd.DataFrame], pd.DataFrame]) -> Callable[[pd.DataFrame], str]:
     def diagnose(runs: pd.DataFrame) -> str:
-        shares = keeps(side(runs)).groupby(runs["latent"]).mean()
-        return f"The system is kept by {' and '.join(f'{value:.0%} at k = {k}' for k, value in shares.items())}."
+        shares = keeps(side(runs)).groupby(runs["system.sigma"]).mean()
+        return f"The system is kept by {', '.join(f'{value:.0%} at σ = {sigma:g}' for sigma, value in shares.items())}."
 
     return diagnose
 
@@ -54,7 +62,7 @@ CLAIMS = [
         accepted=above(MOST),
         form=".0%",
         assumed=ASSUMED,
-        diagnose=by_width(favoured),
+        diagnose=by_exploration(favoured),
     ),
     Claim(
         "Where λ_s < a_e^(2k), it loses the system (share of runs)",
@@ -63,15 +71,13 @@ CLAIMS = [
         measure=share(outranked, kept=False),
         accepted=above(MOST),
         form=".0%",
-        diagnose=by_width(outranked),
+        diagnose=by_exploration(outranked),
     ),
     Claim(
-        "There, also predicting the action from two codes keeps the system (share of runs)",
+        "Where it does lose the system, also predicting the action from two codes rescues it (share of those runs)",
         paper="most",
-        blocks=("remedy",),
-        measure=share(outranked, kept=True),
+        measure=rescued,
         accepted=above(MOST),
         form=".0%",
-        diagnose=by_width(outranked),
     ),
 ]

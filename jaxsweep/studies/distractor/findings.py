@@ -41,7 +41,7 @@ def phase_diagram(results: Results) -> Any:
         look = {"marker": "s", "s": 150, "cmap": style.SEQUENTIAL, "vmin": 0, "vmax": 1}
         points = axes.scatter(means["system.a_e"], means["system.sigma"], c=means["r2_system"], **look)
         share = predictable_share(runs["system.a_s"].iloc[0], runs["system.b"].iloc[0], sigma)
-        label = "predicted boundary, λ_s = a_e^(2k): kept to its left"
+        label = "predicted boundary, λ_s = a_e^(2k): the system should be kept to its left"
         axes.plot(share ** (1 / (2 * latent)), sigma, color=style.COLOURS[1], linewidth=2, label=label)
         axes.set(
             title=f"k = {latent}, {title(inverse)}", xlabel="environment's persistence a_e", ylabel="exploration σ"
