@@ -110,7 +110,7 @@ def test_the_true_model_scores_zero_under_any_rotation_or_reflection(sign, float
     del errors["amplification"]
     exactly([*errors.values(), metrics.planning_error(jax.random.key(0), world, model, wm.bank)], 0)
     excess = theorems.excess_risks(key, world, model, 500)
-    assert excess.pop("risk") == pytest.approx(excess.pop("least_risk"), rel=0.05)
+    assert excess.pop("risk") == pytest.approx(float(excess.pop("least_risk")), rel=0.05)
     exactly(list(excess.values()), 0)
     state_only = theorems.state_only_errors(key, world, model, Q, 20_000)
     ignored = np.sum((world.B @ world.policy.feedback) ** 2) + 4 * np.sum(world.B**2)
