@@ -48,6 +48,10 @@ def misdescribed(runs: pd.DataFrame) -> str:
     )
 
 
+def same_cause(runs: pd.DataFrame) -> str:
+    return "It has the same probable cause." if misdescribed(runs) else ""
+
+
 CLAIMS = [
     Claim(
         "Table 3: the gaps at N = 10, 50 and 100 (largest relative difference)",
@@ -66,7 +70,7 @@ CLAIMS = [
         blocks=("paper", "fitted"),
         measure=exactly(lambda runs: np.divide(*stated(runs)["gap"][[100, 10]])),
         accepted=above(1),
-        diagnose=lambda runs: "It has the same probable cause." if misdescribed(runs) else "",
+        diagnose=same_cause,
     ),
     Claim(
         "At N = 100, the optimal encoder is causally blind (mean fidelity)",
@@ -74,6 +78,6 @@ CLAIMS = [
         blocks=("paper", "fitted"),
         measure=exactly(lambda runs: stated(runs)["fidelity"][100]),
         accepted=below(_BLIND),
-        diagnose=lambda runs: "It has the same probable cause." if misdescribed(runs) else "",
+        diagnose=same_cause,
     ),
 ]

@@ -27,8 +27,8 @@ def candidates(actions: int) -> np.ndarray:
 
 
 def endpoints(step: Step, start: Float[Array, " d"], bank: Any, horizon: int = HORIZON) -> Float[Array, "candidates d"]:
-    first, bank = jnp.broadcast_to(start, (len(bank), len(start))), jnp.asarray(bank, float)
-    return jax.lax.fori_loop(0, horizon, lambda _, states: step(states, bank), first)
+    bank = jnp.asarray(bank, float)
+    return rollout(step, start, jnp.broadcast_to(bank, (horizon, *bank.shape)))[-1]
 
 
 def nearest(ends: Float[Array, "candidates d"], goals: States) -> Int[Array, "*n"]:
