@@ -1,8 +1,10 @@
-"""`report` and `store`: the commands that train nothing."""
+"""`report`, `store` and `audit`: the commands that run no sweep."""
 
 import argparse
+import json
 import os
 import pkgutil
+import textwrap
 from pathlib import Path
 
 from jaxsweep.cli import terminal
@@ -33,13 +35,32 @@ def _parser() -> argparse.ArgumentParser:
     remove.add_argument("--version", type=int, help="only this version")
     for action in (listing, merge, remove):
         action.add_argument("--store", type=Path, default=Path("outputs/store"))
+
+    audit = commands.add_parser("audit", help="say what can be learned from a log of transitions")
+    audit.add_argument("path", type=Path, help="a CSV, Parquet, NPZ or HDF5 file, or a Minari or LeRobot folder")
+    audit.add_argument("--states", type=_names, help="a prefix, or columns with commas between them")
+    audit.add_argument("--actions", type=_names, help="likewise")
+    audit.add_argument("--next-states", type=_names, help="likewise, or false to take each from the following row")
+    audit.add_argument("--episode", type=_names, help="the column that tells episodes apart, or false for one episode")
+    audit.add_argument("--ends", type=_names, help="the columns that are true in an episode's last row")
+    audit.add_argument("--discrete", action=argparse.BooleanOptionalAction, help="whether the actions are choices")
+    audit.add_argument("--json", action="store_true", help="print the findings as JSON")
     return parser
+
+
+def _names(text: str) -> str | list[str] | bool:
+    if text.casefold() == "false":
+        return False
+    return [name.strip() for name in text.split(",") if name.strip()] if "," in text else text
 
 
 def run(arguments: list[str]) -> int:
     given = _parser().parse_args(arguments)
     if given.command == "report":
         _report(given)
+        return 0
+    if given.command == "audit":
+        _audit(given)
         return 0
 
     from jaxsweep.store import manage
@@ -54,6 +75,19 @@ def run(arguments: list[str]) -> int:
         what = given.name if given.version is None else f"version {given.version} of {given.name}"
         print(f"Removed {what}, and freed {freed:,} bytes." if freed else f"Nothing is left of {what}.")
     return 0
+
+
+def _audit(given: argparse.Namespace) -> None:
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Its networks are too small to gain from an accelerator.
+
+    from jaxsweep.studies.logged_data import audit
+
+    found = audit(given.path, given.states, given.actions, given.next_states, given.episode, given.ends, given.discrete)
+    if given.json:
+        with_nulls = json.loads(json.dumps(found.to_dict()), parse_constant=lambda name: None)  # JSON has no NaN.
+        print(json.dumps(with_nulls, indent=1))
+    else:
+        print("\n\n".join(textwrap.fill(text, 100, break_long_words=False) for text in found.paragraphs().values()))
 
 
 def _report(given: argparse.Namespace) -> None:

@@ -52,7 +52,7 @@ class Ready:
     def report(self, results: Results, out: Path) -> dict[str, Any]:
         began = time.perf_counter()
         summary = results._write_report(out, self.study)
-        unsaid = [paragraph for paragraph in summary["finding"] if paragraph != self.dataset.summary]
+        unsaid = [paragraph for paragraph in summary["finding"] if paragraph not in self.dataset.summary]
         terminal.closing(results, summary | {"finding": unsaid}, out, time.perf_counter() - began)
         sys.stdout.flush()
         return summary

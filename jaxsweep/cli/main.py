@@ -50,7 +50,7 @@ def _leave(error: BaseException) -> NoReturn:
 
 
 def dispatch(arguments: list[str]) -> int:
-    if arguments[:1] in (["report"], ["store"]):
+    if arguments[:1] in (["report"], ["store"], ["audit"]):
         from jaxsweep.cli import commands
 
         return commands.run(arguments)

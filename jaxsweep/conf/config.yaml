@@ -48,6 +48,7 @@ hydra:
         python -m jaxsweep +experiment=NAME dry_run=true       its fields, runs, programs and memory
         python -m jaxsweep report FOLDER                       rebuild a report from an output folder or a store
         python -m jaxsweep store list|merge|remove             manage a store
+        python -m jaxsweep audit PATH                          what can be learned from a log of transitions
 
       Config groups:
 

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 from pathlib import Path
 
@@ -8,11 +7,11 @@ import pytest
 from helpers import command
 
 import jaxsweep
+from benchmarks import gymnasium_logs
 from jaxsweep.studies import world_models as wm
-from jaxsweep.studies.logged_data import estimate_margins, read_transitions
+from jaxsweep.studies.logged_data import audit, estimate_margins
 from jaxsweep.studies.logged_data import margins as margins_module
-from jaxsweep.studies.logged_data.findings import agreement
-from jaxsweep.studies.logged_data.verdict import answer
+from jaxsweep.studies.logged_data.findings import agreement, coordinates
 
 WORLD = wm.Rotations().world()
 COLUMNS = ["x_0", "x_1", "a_0", "a_1", "next_x_0", "next_x_1"]
@@ -51,108 +50,116 @@ def test_the_margins_intervals_cover_the_truth_where_eigenvalues_coincide(monkey
     assert np.mean(covered, axis=0).min() >= 0.93
 
 
-@pytest.mark.parametrize(
-    "policy",
-    [
-        lambda z, eta: np.sin(3 * z),
-        lambda z, eta: np.sin(20 * z),
-        lambda z, eta: 0.5 * np.sign(z),
-        lambda z, eta: np.c_[0.01 * eta[:, 0], np.tanh(z[:, 0] * z[:, 1])],
-        lambda z, eta: np.c_[eta[:, 0], np.ones(len(z))],
-    ],
-)
-def test_a_deterministic_policy_never_passes_as_well_excited(policy):
-    margins = estimate_margins(*simulated(policy))
-    assert answer(dataclasses.asdict(margins)).startswith(("No:", "Poorly")) and margins.rho_tr.value < 0.02
-
-
-@pytest.fixture
-def frame():
-    return pd.DataFrame(np.random.default_rng(0).normal(size=(300, 6)).round(4), columns=COLUMNS)
-
-
-def read(text, **names):
-    Path("log.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return np.hstack(read_transitions("log.csv", **names)[:3])
-
-
-SAVED = {
-    "clean": lambda f: f.to_csv(index=False),
-    "with an index": lambda f: f.to_csv(),
-    "semicolons and decimal commas": lambda f: f.to_csv(index=False, sep=";", decimal=","),
-    "quoted decimal commas": lambda f: f.to_csv(index=False, decimal=","),
-    "tabs and CRLF": lambda f: f.to_csv(index=False, sep="\t", lineterminator="\r\n"),
-    "CR alone": lambda f: f.to_csv(index=False, lineterminator="\r"),
-    "byte-order mark": lambda f: "\ufeff" + f.to_csv(index=False),
-    "upper case and spaces": lambda f: f.to_csv(index=False).upper().replace(",", ", "),
-    "blank rows": lambda f: "\n" + f.to_csv(index=False).replace("\n", "\n\n  \n,,,,,\n", 3) + "\n\n",
-    "title": lambda f: 'Robot log; "day 2", a, x\n\n' + f.to_csv(index=False),
-    "numpy's header": lambda f: "# " + f.to_csv(index=False),
-    "units": lambda f: f.add_suffix(" (m/s)").to_csv(index=False),
-    "trailing delimiters": lambda f: f.to_csv(index=False).replace("\n", ",\n"),
-    "shuffled, with notes": lambda f: f[COLUMNS[::-1]].assign(note="1,2").to_csv(index=False),
-}
-
-
-@pytest.mark.parametrize("how", SAVED)
-def test_a_csv_as_people_save_it_gives_the_clean_result(how, frame):
-    np.testing.assert_array_equal(read(SAVED[how](frame)), frame)
+def as_log(x, a, next_x):
+    return {"x": x, "a": a, "next_x": next_x}
 
 
 @pytest.mark.parametrize(
-    "text, message",
+    "policy, rows",
     [
-        ("t\nx_0,a_0,next_x_0\n1,2,3\n\n1,,3\n", "row 5, column 'a_0' is missing"),
-        ("x_0,a_0,next_x_0\n1,2,3\n1,2\n", "row 3, column 'next_x_0' is missing"),
-        ("x_0,a_0,next_x_0\n1,2,3\noops,2,3\n", "row 3, column 'x_0' holds 'oops'"),
-        ("x_0,a_0,next_x_0\n1,2,inf\n", "row 2, column 'next_x_0' holds 'inf'"),
-        ("x_0;a_0;next_x_0\n1,5;1.234;3\n", "holds '1.234'.* ',' as the decimal mark"),
-        ("x_0,a_0,next_x_0\n1,5,2,5,3,5\n", "row 2 has more cells than the header"),
-        ("x_0,a_0,next_x_0\n1,2,3\n1,2,3,4\n", "Expected 3 fields in line 3"),
-        ("x_0,X_0,a_0,next_x_0\n1,2,3,4\n", "twice"),
-        ("x_0,x_2,a_0\n1,2,3\n", "not one numbered series"),
-        ("x_0,x_1,a_0,next_x_0\n1,2,3,4\n", "do not match the next states"),
-        ("x_0,a_0,next_x_1\n1,2,3\n", "do not match the next states"),
-        ("x_0,a_0,next_x_0\n1,2,3\nnan,nan,nan\n", "row 3, column 'x_0' holds 'nan'"),
-        ("episode,x_0,a_0\n0,1,2\n1,1,2\n0,1,2\n", "episode '0' comes back in row 4"),
-        ("position,force\n1,2\n", "no columns such as x_0. It has position, force"),
-        ("x_0,a_0\n1,2\n", "neither next states nor a column 'episode'"),
-        ("x_0,a_0,next_x_0\n1,2,3\n".encode("utf-16"), "not UTF-8"),
-        ("", "is empty"),
+        (lambda z, eta: np.sin(20 * z), 100_000),
+        (lambda z, eta: np.c_[0.01 * eta[:, 0], np.tanh(z[:, 0] * z[:, 1])], 3000),
+        (lambda z, eta: np.c_[eta[:, 0], np.full(len(z), 0.1)], 3000),
+        (lambda z, eta: np.c_[eta[:, 0], eta[:, 0] + 0.01 * eta[:, 1]], 3000),
+        (lambda z, eta: np.c_[eta[:, 0], eta[:, 1] > 3], 3000),
     ],
+    ids=["intricate", "one direction", "constant", "collinear", "a rare choice"],
 )
-def test_a_bad_csv_gets_a_message_that_names_the_cause(text, message):
-    with pytest.raises(jaxsweep.ConfigError, match=message):
-        read(text)
+def test_actions_that_hardly_vary_freely_never_pass(policy, rows):
+    found = audit(as_log(*simulated(policy, rows)))
+    assert found.coverage != "good" and found.free_share < 0.05 and not found.hidden_state
 
 
-def test_parquet_and_npz_equal_csv(frame):
-    frame.to_parquet("log.parquet")
-    matrices = dict(zip(["x", "a", "next_x"], np.split(frame.to_numpy(), 3, axis=1), strict=True))
-    np.savez("log.npz", **matrices)
-    pd.DataFrame({name: list(matrix) for name, matrix in matrices.items()}).to_parquet("vectors.parquet")
-    for path in ("log.parquet", "log.npz", "vectors.parquet"):
-        np.testing.assert_array_equal(np.hstack(read_transitions(path)[:3]), frame)
+@pytest.mark.parametrize("task", gymnasium_logs.CLASSIC)
+def test_gymnasiums_random_logs_pass_and_its_deterministic_ones_do_not(task):
+    random, deterministic = (audit(gymnasium_logs.collect(task, name, 1500, 1)) for name in ("random", "deterministic"))
+    assert (random.coverage, random.hidden_state, random.history.steps) == ("good", False, 3)
+    assert not random.recoverable  # It has no noise, which must not count against its coverage.
+    assert deterministic.coverage != "good"
 
 
-def test_pickled_arrays_are_refused():
-    np.savez("log.npz", x=np.array([{}]))
-    with pytest.raises(jaxsweep.ConfigError, match="Cannot read"):
-        read_transitions("log.npz")
+def test_no_answer_depends_on_the_units():
+    z, a, next_z = simulated(lambda z, eta: 0.5 * np.tanh(2 * z) + eta * [0.5, 0.1], 3000)
+    states, actions = np.array([1e6, 1e-5]), np.array([1e-7, 1e4])
+    plain, scaled = audit(as_log(z, a, next_z)), audit(as_log(z * states + 3, a * actions - 1, next_z * states + 3))
+    assert plain.coverage == scaled.coverage == "poor"
+    assert plain.free_share == pytest.approx(0.01 / a[:, 1].var(), rel=0.2)
+    assert scaled.free_share == pytest.approx(plain.free_share, rel=0.02)
+    assert scaled.gaps[0].noise["a_1"] == pytest.approx(1e4 * plain.gaps[0].noise["a_1"], rel=0.02)
 
 
-def test_episodes_never_join_across_their_ends():
-    text = "Trial,Angle,Torque\na,1,10\na,2,20\na,3,\nb,5,50\nb,6,\n"
-    transitions = read(text, states=["angle"], actions=["torque"], episode="trial")
-    assert transitions.tolist() == [[1, 10, 2], [2, 20, 3], [5, 50, 6]]
+def test_the_advised_noise_mends_the_direction_that_it_names():
+    z, a, next_z = simulated(lambda z, eta: 0.4 * (z + eta[:, :1]), 4000)
+    generator = np.random.default_rng(1)
+    (gap,) = audit(as_log(z, np.c_[a, z[:, 0] > 0], next_z)).gaps
+    weights = np.array([[direction.get(name, 0) for name in ("a_0", "a_1", "a_2")] for direction in gap.directions])
+    assert len(weights) == 2 and np.abs(weights @ [1, 1, 0]).max() < 0.15  # The shared noise explores their sum.
+    noisy = a + generator.normal(size=a.shape) * [gap.noise["a_0"], gap.noise["a_1"]]
+    choice = np.where(generator.random(4000) < gap.random_share["a_2"], generator.integers(2, size=4000), z[:, 0] > 0)
+    mended = audit(as_log(z, np.c_[noisy, choice], next_z))
+    assert mended.coverage == "good" and mended.free_share == pytest.approx(0.3, abs=0.04)
+
+
+def test_a_region_without_exploration_is_named():
+    is_quiet = lambda z: (z[:, :1] > 0.3) & (z[:, 1:] < 0)  # noqa: E731
+    found = audit(as_log(*simulated(lambda z, eta: 0.3 * z + np.where(is_quiet(z), [1, 0], 1) * eta, 8000)))
+    assert found.coverage == "poor" and found.free_share > 0.5
+    gap = found.gaps[0]
+    assert gap.region["x_0"] == (pytest.approx(0.3, abs=0.15), None)
+    assert gap.region["x_1"] == (None, pytest.approx(0, abs=0.15))
+    assert list(gap.noise) == list(gap.directions[0]) == ["a_1"] and "Where x_" in str(found)
+
+
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_a_cause_that_the_policy_saw_is_found_unless_it_is_logged(is_logged):
+    s, cause, rows = 0.0, 0.0, []
+    for noise in np.random.default_rng(0).normal(size=(3000, 3)):
+        a = -cause + 0.8 * noise[0]
+        rows.append((s, cause, a))
+        s, cause = 0.3 * s + 0.3 * a + 0.8 * cause + 0.8 * noise[1], 0.9 * cause + 0.44 * noise[2]
+    log = pd.DataFrame(rows, columns=["s", "cause", "a"])
+    found = audit(log, states=["s", "cause"] if is_logged else ["s"], episode=False)
+    assert found.hidden_state is not is_logged
+    assert (found.coverage == "good") is is_logged and ("Yes, coverage" in str(found)) is is_logged
+    assert "everything that the policy saw" in str(found)
+
+
+def test_a_missing_velocity_is_found_even_in_shuffled_rows():
+    log, order = gymnasium_logs.collect("Pendulum-v1", "random", 1000), np.random.default_rng(0).permutation(1000)
+    found = audit({name: values[order] for name, values in log.items()}, states=["observations_0", "observations_1"])
+    assert found.hidden_state and found.history.state.share > 0.5 and found.coverage == "poor"
+
+
+def test_the_command_prints_words_or_json(capsys):
+    pd.DataFrame(np.hstack(simulated(lambda z, eta: eta, 500)), columns=COLUMNS).to_csv("log.csv")
+    assert command("audit log.csv --actions a_1,a_0") == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "Actions: a_1, a_0." in text and "coverage is good" in text and "hidden state? Not checked" in text
+    assert command("audit log.csv --json") == 0
+    found = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+    assert (found["coverage"], found["hidden_state"], found["transitions"]) == ("good", False, 500)
 
 
 def test_the_experiment_answers_and_its_seeds_agree():
     pd.DataFrame(np.hstack(simulated(lambda z, eta: eta)), columns=COLUMNS).to_parquet("log.parquet")
     sizes = "model.width=16 model.depth=3 train.steps=800 train.batch=256 train.lr=1e-2"
     assert command(f"+experiment=logged_data data.path=log.parquet scale=smoke {sizes} out=out") == 0
-    assert "Yes: both margins are positive" in json.loads(Path("out/summary.json").read_text())["finding"][0]
+    coverage, _, encoder, *_ = json.loads(Path("out/summary.json").read_text())["finding"]
+    assert "Yes, coverage is good" in coverage and "Yes: γ_rep" in encoder
     results = jaxsweep.load("out")
     means = results.table[["held_out_error", "gamma_rep", "rho_tr"]].mean()
     assert means.tolist() == pytest.approx([0.45, 0.14, 1], rel=0.15)
     assert agreement(results).loc[0, 1] > 0.97
+    lost, predicted, copied = coordinates(results).iloc[:, 1:4].to_numpy().T
+    assert lost.max() < 0.02
+    assert predicted == pytest.approx(1 - np.diag(WORLD.A @ WORLD.A.T + WORLD.B @ WORLD.B.T), abs=0.04)
+    assert copied == pytest.approx(2 - 2 * np.diag(WORLD.A), rel=0.05)
+
+
+def test_a_narrow_code_shows_which_coordinate_it_lost():
+    x, a, noise = np.random.default_rng(0).normal(size=(3, 4000, 2))
+    np.savez("log.npz", **as_log(x, a, x * [0.1, 0.95] + noise * [0.99, 0.31]))
+    sizes = "model.width=16 model.depth=2 train.steps=400 train.batch=128 train.lr=1e-2 latent=1"
+    assert command(f"+experiment=logged_data data.path=log.npz scale=smoke {sizes} out=out") == 0
+    assert coordinates(jaxsweep.load("out"))["lost by the code"].tolist() == pytest.approx([1, 0], abs=0.15)
+    assert "loses most of x_0" in Path("out/report.html").read_text("utf-8")

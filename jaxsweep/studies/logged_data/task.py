@@ -1,6 +1,7 @@
 """World models trained on a log, where no true state exists to score them against."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,9 +12,11 @@ from jaxtyping import Array, Float
 import jaxsweep
 from jaxsweep.errors import require
 from jaxsweep.nn import State
-from jaxsweep.studies.logged_data.columns import Names, read_transitions
-from jaxsweep.studies.logged_data.margins import blocks, estimate_margins
-from jaxsweep.studies.logged_data.verdict import verdict
+from jaxsweep.studies.logged_data.actions import Actions
+from jaxsweep.studies.logged_data.auditing import audit_log
+from jaxsweep.studies.logged_data.reading.columns import Names
+from jaxsweep.studies.logged_data.reading.log import read_transitions
+from jaxsweep.studies.logged_data.regression import stretches
 from jaxsweep.studies.world_models.learner import Learner, Transitions
 from jaxsweep.studies.world_models.losses import covariance
 from jaxsweep.studies.world_models.metrics import least_squares
@@ -21,32 +24,53 @@ from jaxsweep.studies.world_models.model import Architecture, WorldModel
 from jaxsweep.studies.world_models.theorems import whitener
 
 _TEST_ROWS, _NEIGHBOUR_ROWS, _KEPT_ROWS = 20_000, 4000, 1000
+_DECODER_ROWS, _DECODER_FEATURES, _DECODER_RIDGE = 10_000, 256, 1e-5
 
 
 def load(
     path: str,
-    states: Names = "x",
-    actions: Names = "a",
-    next_states: Names | None = None,
-    episode: str | bool = "episode",
+    states: Names | None = None,
+    actions: Names | None = None,
+    next_states: Names | bool | None = None,
+    episode: str | bool | None = None,
+    ends: Names | None = None,
+    discrete: bool | None = None,
 ) -> jaxsweep.Dataset:
-    """Reads a log as `read_transitions` does, estimates its margins, and holds out every fifth stretch of it."""
-    x, a, next_x, columns = read_transitions(path, states, actions, next_states, episode)
-    margins = estimate_margins(x, a, next_x)
-    scaling = {"x_mean": x.mean(0), "x_scale": x.std(0), "a_mean": a.mean(0), "a_scale": a.std(0)}
-    scaling |= {name: np.where(scaling[name] > 0, scaling[name], 1) for name in ("x_scale", "a_scale")}
-    x, next_x = ((states - scaling["x_mean"]) / scaling["x_scale"] for states in (x, next_x))
-    standard = [part.astype(np.float32) for part in (x, (a - scaling["a_mean"]) / scaling["a_scale"], next_x)]
-    held_out = blocks(len(x)) % 5 == 4
+    """Reads and audits a log as `audit` does, and holds out every fifth stretch of it."""
+    log = read_transitions(path, states, actions, next_states, episode, ends)
+    controls = Actions.of(log, discrete)
+    audit, a = audit_log(log, controls), controls.encoded(dtype=log.a.dtype)
+    scaling = {}
+    for name, values in {"x": log.x, "a": a}.items():
+        scaling[f"{name}_mean"] = values.mean(0, dtype=float)
+        scaling[f"{name}_scale"] = np.where(np.ptp(values, axis=0) > 0, values.std(0, dtype=float), 1)
+
+    def standard(rows: np.ndarray) -> Transitions:
+        parts = ((log.x, "x"), (a, "a"), (log.next_x, "x"))
+        scaled = ((values[rows] - scaling[f"{name}_mean"]) / scaling[f"{name}_scale"] for values, name in parts)
+        return Transitions(*(part.astype(np.float32) for part in scaled))  # type: ignore[arg-type]
+
+    held_out = stretches(len(a)) % 5 == 4
     test = np.random.default_rng(0).permutation(np.flatnonzero(held_out))[:_TEST_ROWS]
-    arrays = {
-        "train": Transitions(*(part[~held_out] for part in standard)),
-        "test": Transitions(*(part[test] for part in standard)),
-        "action_scale": scaling["a_scale"].astype(np.float32),
-    }
-    notes = dataclasses.asdict(margins) | {"transitions": len(x), **columns}
-    notes["scaling"] = {name: values.tolist() for name, values in scaling.items()}
-    return jaxsweep.Dataset(arrays, notes, verdict(notes))
+    arrays = {"train": standard(~held_out), "test": standard(test), "action_scale": scaling["a_scale"].astype("f4")}
+    notes = audit.to_dict() | dataclasses.asdict(audit.margins) | log.columns
+    notes |= {"answers": audit.paragraphs(), "scaling": {name: values.tolist() for name, values in scaling.items()}}
+    del notes["margins"], notes["columns"]
+    return jaxsweep.Dataset(arrays, notes, "\n".join(audit.paragraphs().values()))
+
+
+def decoder(key: Array, y: Float[Array, "n k"], x: Float[Array, "n d"]) -> Callable[[Array], Array]:
+    """From whitened codes back to states: a ridge regression on the codes and on random smooth features of them."""
+    weights, offsets = jnp.split(jax.random.normal(key, (y.shape[1] + 1, _DECODER_FEATURES)), [y.shape[1]])
+
+    def features(codes: Array) -> Array:
+        smooth = jnp.tanh(codes @ weights / np.sqrt(y.shape[1]) + offsets) / np.sqrt(_DECODER_FEATURES)
+        return jnp.concatenate([codes, smooth, jnp.ones_like(codes[:, :1])], axis=1)
+
+    seen = features(y)
+    penalty = _DECODER_RIDGE * (len(y) + _DECODER_FEATURES) * jnp.eye(seen.shape[1])
+    readout = jnp.linalg.solve(seen.T @ seen + penalty, seen.T @ x)
+    return lambda codes: features(codes) @ readout
 
 
 def conditional_excitation(y: Float[Array, "n d"], a: Float[Array, "n m"]) -> Array:
@@ -80,8 +104,15 @@ class LoggedData(Learner):
         missed = whiten(next_y) - whiten(model.predict(y, a))
         spectrum = (1 - jnp.linalg.eigvalsh(missed.T @ missed / len(missed))).clip(0, 1)
         codes, actions = whitener(y)(y), a * data["action_scale"][None]
+        seen = data["train"].x[:: -(-len(data["train"].x) // _DECODER_ROWS)]
+        decode = decoder(key, whiten(model.encode(seen)), seen)
+        lost = jnp.mean((decode(whiten(y)) - x) ** 2, axis=0)
         return {
             "params": state.params,
+            "lost": lost,
+            "lost_most": lost.max(),
+            "next_error": jnp.mean((decode(whiten(model.predict(y, a))) - next_x) ** 2, axis=0),
+            "copy_error": jnp.mean((x - next_x) ** 2, axis=0),
             "codes": codes[:_KEPT_ROWS],
             "held_out_error": jnp.mean(missed**2),
             "gamma_rep": spectrum.min() - spectrum.max() ** 2,

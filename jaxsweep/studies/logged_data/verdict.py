@@ -1,53 +1,143 @@
-"""A log's margins in plain words."""
+"""An audit in plain words."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from jaxsweep.claims import Estimate
+from jaxsweep.studies.logged_data.coverage import AIM, GOOD, Gap
+from jaxsweep.studies.logged_data.history import NOTABLE, History
+from jaxsweep.studies.logged_data.margins import Margins
+from jaxsweep.studies.logged_data.reading.columns import listed
 
-UNEXCITED, WEAK = 0.01, 0.1
-# What each departure measures, and the value above which it is pointed out.
-DEPARTURES = {
-    "nonlinear policy": ("the share of a linear policy's error that a nonlinear one removes", 0.1),
-    "nonlinear dynamics": ("the share of linear dynamics' error that nonlinear ones remove", 0.1),
-    "skewness": ("the largest over the whitened states and actions", 0.5),
-    "excess kurtosis": ("the largest over the whitened states and actions", 1.0),
-    "drift": ("how far the next states' second moments are from the states'", 0.1),
-}
+_GAPS_SHOWN, _DIRECTIONS_SHOWN, _TERMS_SHOWN = 3, 3, 4
+_DETERMINED = 0.99
 
 
-def departures(notes: Mapping[str, Any]) -> list[str]:
-    return [name for name, value in notes["departures"].items() if value > DEPARTURES[name][1]]
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{max(share, 0.001):.1%}"
 
 
-def answer(notes: Mapping[str, Any]) -> str:
-    share, gamma, departed = notes["excited_share"], Estimate(*notes["gamma_rep"]), departures(notes)
-    if share < UNEXCITED:
-        return "No: in some direction the action is all but fixed by the state, so its effect cannot be identified."
-    if share < WEAK:
-        return f"Poorly at best: in some direction only {share:.1%} of the action's variance is free of the state."
-    if "nonlinear policy" in departed:
-        return "Not shown: the policy is nonlinear, so what looks like exploration may be structure that was missed."
-    if departed:
-        return "Not shown: the actions are well excited, but the logged coordinates are not linear-Gaussian."
-    if gamma.low > 0:
-        return "Yes: both margins are positive."
-    sign = "negative" if gamma.high < 0 else "not distinguishable from zero"
-    return f"Not shown: the actions are well excited, but the representation margin is {sign}."
+def reading(count: int, form: str, columns: Mapping[str, list[str]], choices: Mapping[str, list[str]]) -> str:
+    if columns["next_states"]:
+        following = listed(columns["next_states"], 4)
+    elif columns["boundaries"]:
+        following = f"the following row, within the episodes given by {listed(columns['boundaries'])}"
+    else:
+        following = "the following row, in one episode"
+    discrete = listed([f"{name} ({len(values)} choices)" for name, values in choices.items()], 4)
+    sentences = [
+        f"Read {count:,} transitions ({form}).",
+        f"States: {listed(columns['states'])}.",
+        f"Actions: {listed(columns['actions'])}.",
+        f"Taken as discrete: {discrete}." if choices else "",
+        f"Next states: {following}.",
+        f"Not read: {listed(columns['unread'], 12)}." if columns["unread"] else "",
+    ]
+    return " ".join(filter(None, sentences))
 
 
-def verdict(notes: Mapping[str, Any]) -> str:
-    rho, gamma = Estimate(*notes["rho_tr"]), Estimate(*notes["gamma_rep"])
-    terms = zip(notes["direction"], notes["actions"], strict=True)
-    direction = " ".join(f"{weight:+.2f} {name}" for weight, name in terms if abs(weight) >= 0.005)
-    unbounded = notes["excited_share"] < 1e-9 or not rho.value
-    amplification = "without bound" if unbounded else f"by 1/ρ_tr = {1 / rho.value:.3g}"
-    departed = ", ".join(f"{name} ({notes['departures'][name]:.2f})" for name in departures(notes))
+def coverage(level: str, share: float, gaps: Sequence[Gap]) -> str:
+    if level == "good":
+        answer = "Yes, coverage is good."
+    elif level == "none":
+        answer = "No, there is no coverage: in some direction the state all but fixes the action."
+    elif share < GOOD:
+        answer = "Coverage is poor."
+    elif gaps:
+        answer = "Coverage is poor: they vary in some regions of the state, and not in others."
+    else:
+        answer = (
+            "Coverage is poor: they vary, but there is a hidden state, and a fitted effect may have the wrong sign."
+        )
     return (
-        f"Can a world model be identified from these {notes['transitions']:,} transitions, with "
-        f"{len(notes['states'])} state and {len(notes['actions'])} action column(s)? {answer(notes)} "
-        f"ρ_tr is {rho.text()} and γ_rep is {gamma.text()}. The least excited action direction is {direction}, "
-        f"along which an error on the data can be amplified {amplification}. "
-        + (f"Departures from the linear-Gaussian assumptions: {departed}." if departed else "")
-        + ("No departure from the linear-Gaussian assumptions stands out." if not departed else "")
+        f"Do the actions vary enough to learn their effect? {answer} In the least explored direction, the state leaves "
+        f"at most {_percent(share)} of the action's variance free; good coverage needs {GOOD:.0%}. That is an upper "
+        "bound, because a better model of the policy might explain more."
     )
+
+
+def hidden_state(past: History) -> str:
+    opening = "Is there a hidden state?"
+    assumption = "These answers assume that the log holds everything that the policy saw, which no log can prove."
+    if not past.steps:
+        return f"{opening} Not checked, because too few transitions start where another ended. {assumption}"
+    steps = "step" if past.steps == 1 else f"{past.steps} steps"
+    if not past.is_hidden:
+        return f"{opening} None was found: given the state, the last {steps} added little. {assumption}"
+    traces = {"the action {}": past.action, "the change in {}": past.state}
+    found = " and ".join(
+        f"{_percent(trace.share)} of the variance of {what.format(trace.name)}"
+        for what, trace in traces.items()
+        if trace and trace.share >= NOTABLE
+    )
+    return (
+        f"{opening} It seems so: the past predicts what the state does not. The last {steps} explained a further "
+        f"{found}. The other answers assume that the log holds everything that the policy saw, and that is in doubt."
+    )
+
+
+def encoder(recoverable: bool, margins: Margins, is_hidden: bool) -> str:
+    gamma = f"γ_rep is {margins.gamma_rep.text()}"
+    if recoverable:
+        answer = f"Yes: {gamma}, and the log meets the theorem's linear-Gaussian assumptions."
+    elif is_hidden:
+        answer = "Not shown, because these columns seem not to be the whole state."
+    elif margins.gamma_rep.low > 0:
+        answer = f"Not shown: {gamma}, but the log departs from the theorem's assumptions ({listed(margins.exceeded)})."
+    else:
+        cause = ", as in any system with next to no noise" if margins.spectrum[-1] > _DETERMINED else ""
+        answer = f"Not shown: the margin {gamma}, which is not clearly positive{cause}."
+    return (
+        f"Could an encoder recover the state from a nonlinear view of it? {answer} This does not matter for a model of "
+        "the logged states themselves."
+    )
+
+
+def _direction(weights: Mapping[str, float]) -> str:
+    """
+    >>> _direction({"a": 0.99}), _direction({"a": 0.8, "b": -0.6})
+    ('a', '0.80 a − 0.60 b')
+    """
+    terms = sorted(weights.items(), key=lambda term: -abs(term[1]))
+    if len(terms) == 1:
+        return terms[0][0]
+    shown = " ".join(f"{'−' if weight < 0 else '+'} {abs(weight):.2f} {name}" for name, weight in terms[:_TERMS_SHOWN])
+    return shown.removeprefix("+ ") + (" …" if len(terms) > _TERMS_SHOWN else "")
+
+
+def _region(gap: Gap) -> str:
+    if not gap.region:
+        return "Over the whole log"
+    conditions = []
+    for name, (low, high) in gap.region.items():
+        if low is None:
+            conditions.append(f"{name} < {high:.4g}")
+        else:
+            conditions.append(f"{name} > {low:.4g}" if high is None else f"{low:.4g} < {name} < {high:.4g}")
+    return f"Where {' and '.join(conditions)} ({gap.size:.0%} of the log, at most {_percent(gap.free_share)} free)"
+
+
+def _remedy(gap: Gap) -> str:
+    amounts = [f"{size:.2g} to {name}" for name, size in gap.noise.items() if size]
+    remedies = [f"add independent noise with a standard deviation of {listed(amounts)}"] if amounts else []
+    remedies += [f"vary {name}, which never changes, or leave it out" for name, size in gap.noise.items() if not size]
+    remedies += [f"draw {name} uniformly on {share:.0%} of the steps" for name, share in gap.random_share.items()]
+    directions = "; ".join(map(_direction, gap.directions[:_DIRECTIONS_SHOWN]))
+    more = len(gap.directions) - _DIRECTIONS_SHOWN
+    others = f" and {more} more" if more > 0 else ""
+    return f"{_region(gap)}, {directions}{others} must vary more: {', and '.join(remedies)}."
+
+
+def advice(gaps: Sequence[Gap], past: History) -> str:
+    sentences = [_remedy(gap) for gap in gaps[:_GAPS_SHOWN]]
+    if len(gaps) > _GAPS_SHOWN:
+        sentences.append(f"{len(gaps) - _GAPS_SHOWN} smaller region(s) lack exploration too.")
+    if gaps:
+        sentences.append(
+            f"That would raise the free share to {AIM:.0%}, if the same states are visited and no action is clipped."
+        )
+    if past.is_hidden:
+        sentences.insert(
+            0,
+            "Log what is missing, such as a velocity, a goal or the policy's memory, or add the last steps to the "
+            "state. Noisy sensors, delays and exploration noise that lasts over steps leave the same trace.",
+        )
+    return f"What next? {' '.join(sentences) or 'No action direction or region of the state needs more exploration.'}"

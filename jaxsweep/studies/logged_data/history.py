@@ -1,0 +1,99 @@
+"""Does the past predict what the state does not? If so, the log lacks something that the policy or the system has."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsweep.studies.logged_data.actions import Actions
+from jaxsweep.studies.logged_data.reading.log import Log
+from jaxsweep.studies.logged_data.regression import (
+    LEAST_ROWS,
+    STRETCHES,
+    Fits,
+    best_columns,
+    deviations,
+    residuals,
+    stretches,
+)
+
+# A regression's own error is a function of the state, and so lasts from step to step as a hidden cause does. Two
+# floors keep it from passing for one: the past must explain a share of the whole signal, and not just of that error,
+# and it may hardly use what the state all but fixes.
+NOTABLE, _RIDGE = 0.05, 0.02
+_STEPS, _STANDARD_ERRORS, _FOLDS = 3, 3, 5
+
+
+class Trace(NamedTuple):
+    """The past explains a further `share` of the variance of an action, or of a state's change."""
+
+    name: str
+    share: float
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """Attributes:
+    steps: How far back it looked. This is 0 if too few of the log's transitions follow each other.
+    action, state: Those of which the past explains most, beyond what chance would.
+    """
+
+    steps: int = 0
+    action: Trace | None = None
+    state: Trace | None = None
+
+    @property
+    def is_hidden(self) -> bool:
+        return any(trace and trace.share >= NOTABLE for trace in (self.action, self.state))
+
+
+def _earlier(previous: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """The transitions one, two and more steps before `rows`, or −1, for as many steps as most episodes have."""
+    found = [previous[rows]]
+    while len(found) < _STEPS:
+        found.append(np.where(found[-1] < 0, -1, previous[found[-1]]))
+    enough = max(LEAST_ROWS // 2, np.sum(found[0] >= 0) / 2)
+    return [earlier for earlier in found if np.sum(earlier >= 0) >= enough]
+
+
+def _without(signal: np.ndarray, causes: np.ndarray) -> np.ndarray:
+    causes = np.c_[causes, np.ones(len(causes))]
+    return signal - causes @ np.linalg.lstsq(causes, signal)[0]
+
+
+def _explained(signal: np.ndarray, past: np.ndarray) -> np.ndarray:
+    """For each column, the variance that a ridge regression on `past` removes on other rows. Zero if it may be luck."""
+    signal, stretch = signal - signal.mean(0), stretches(len(signal)) // 2
+    gains, products, crossed = np.zeros_like(signal), past.T @ past, past.T @ signal
+    for fold in range(_FOLDS):
+        rows = stretch % _FOLDS == fold
+        penalty = (_RIDGE * np.sum(~rows) + past.shape[1]) * np.eye(past.shape[1])
+        weights = np.linalg.solve(products - past[rows].T @ past[rows] + penalty, crossed - past[rows].T @ signal[rows])
+        gains[rows] = signal[rows] ** 2 - (signal[rows] - past[rows] @ weights) ** 2
+    means = np.stack([gains[stretch == number].mean(0) for number in np.unique(stretch)])
+    is_sure = means.mean(0) > _STANDARD_ERRORS * means.std(0, ddof=1) / np.sqrt(len(means))
+    return np.where(is_sure, gains.mean(0), 0)
+
+
+def _strongest(names: list[str], shares: np.ndarray) -> Trace | None:
+    return Trace(names[shares.argmax()], min(1.0, float(shares.max()))) if shares.any() else None
+
+
+def history(log: Log, actions: Actions, rows: np.ndarray, fits: Fits) -> History:
+    """`fits` are of the log's `rows`."""
+    earlier = _earlier(log.previous, rows)
+    if not earlier:
+        return History()
+    has_past = earlier[-1] >= 0
+    is_held_out, scored = fits.is_held_out[has_past], has_past[fits.is_held_out]
+    if min(is_held_out.sum(), (~is_held_out).sum()) < STRETCHES // 4:
+        return History()
+    steps = [each[has_past] for each in earlier]
+    past = np.hstack([np.c_[log.next_x[step] - log.x[step], actions.encoded(step)] for step in steps])
+    past = best_columns(residuals(fits.z[has_past], (past - past.mean(0)) / deviations(past), is_held_out))
+    surprise = best_columns(fits.dynamics)[scored] / deviations(fits.next_x - fits.x)
+    free = best_columns([errors @ actions.whitening for errors in fits.policy])
+    of_actions = _explained(free[scored], past - past.mean(0))
+    of_states = _explained(surprise, _without(past, free[scored]))
+    controls = [control.name for control in actions.controls for _ in range(control.width)]
+    return History(len(earlier), _strongest(controls, of_actions), _strongest(log.columns["states"], of_states))
