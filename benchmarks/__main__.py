@@ -7,7 +7,20 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import closed_forms, engine, growth, launcher, longer, search, tables, trackers, training, user_sweeps
+from benchmarks import (
+    audits,
+    closed_forms,
+    engine,
+    growth,
+    large_logs,
+    launcher,
+    longer,
+    search,
+    tables,
+    trackers,
+    training,
+    user_sweeps,
+)
 from benchmarks.process import ROOT, call
 
 WORKLOADS = ("mlp", "gru", "world", "mlp_deep", "mlp_wide", "gru_other", "world_8", "conv")
@@ -51,6 +64,8 @@ if not given.tables_only:
         "trackers": trackers.measure,
         "latency": engine.latency,
         "search": search.measure,
+        "audits": audits.measure,
+        "large_logs": large_logs.measure,
         "papers": functools.partial(engine.papers, "laptop" if on_cpu else "paper", ROOT / "outputs/papers/benchmark"),
     }
     for name in set(given.parts) - set(parts):

@@ -24,7 +24,11 @@ CLASSIC = {
     "MountainCar-v0": lambda x: 2 * int(x[1] > 0),
     "MountainCarContinuous-v0": lambda x: [np.tanh(100 * x[1] + 0.1)],
 }
-CONTROLLERS = CLASSIC | {"Hopper-v5": _network(11, 3), "HalfCheetah-v5": _network(17, 6)}
+CONTROLLERS = CLASSIC | {
+    "Hopper-v5": _network(11, 3),
+    "HalfCheetah-v5": _network(17, 6),
+    "Walker2d-v5": _network(17, 6),
+}
 # The share of random choices, or the noise's standard deviation as a share of an amount's limit.
 POLICIES = {"random": None, "noisy": 0.4, "faintly noisy": 0.05, "deterministic": 0.0}
 

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 from matplotlib import ticker
+from scipy import stats
 
 from benchmarks.training import PEERS
 from benchmarks.user_sweeps import TUNED_ON, UNSEEN
@@ -179,6 +180,40 @@ def _search(found):
     return table("54 learning rates × 2 seeds of the GRU", ["Search", "Seconds", "Best rate", "Validation MSE"], rows)
 
 
+def _audits(found):
+    def amplification(log):
+        return log["counterfactual"] / log["logged"]
+
+    def row(log):
+        verdict = [log["coverage"], f"{log['free_share']:.1%}", "yes" if log["hidden_state"] else "no"]
+        errors = [f"{log['logged']:.2g}", f"{log['counterfactual']:.2g}", f"{amplification(log):,.1f}×"]
+        return [log["task"], log["policy"], *verdict, *errors]
+
+    def summary(coverage):
+        ratios = [amplification(log) for log in found if log["coverage"] == coverage]
+        return [coverage, len(ratios), *(f"{ratio:,.1f}×" for ratio in np.quantile(ratios, [0, 0.5, 1]))]
+
+    header = ["Task", "Policy", "Coverage", "Free share", "Hidden state", "Error", "Counterfactual", "Amplification"]
+    rank = stats.spearmanr([log["free_share"] for log in found], list(map(amplification, found))).statistic
+    verdicts = list(map(summary, sorted({log["coverage"] for log in found}, key=["good", "poor", "none"].index)))
+    sections = [
+        table("Amplification for each verdict", ["Coverage", "Logs", "Least", "Median", "Most"], verdicts),
+        f"The rank correlation of the free share with the amplification is {rank:.2f}.\n",
+        table("Verdicts and errors of each log", header, list(map(row, found))),
+    ]
+    return "\n".join(sections)
+
+
+def _large_logs(found):
+    def row(log):
+        runs = [log["python"], log["command"]]
+        sizes = [f"{log['states']} + {log['actions']}", f"{log['episodes']:,}"]
+        return [log["title"], *sizes, *(f"{run['wall']:.1f}" for run in runs), max(map(_gigabytes, runs), key=float)]
+
+    header = ["Log", "States + actions", "Episodes", "Python", "Command line", "GB"]
+    return table("Seconds to audit a million transitions", header, list(map(row, found)))
+
+
 def _papers(found):
     rows = [
         [f"`{name}`", f"{part['runs']:,}", *(f"{part[key]:.0f}" for key in ("compile", "compute", "total"))]
@@ -210,6 +245,8 @@ def markdown(results, workloads):
         _trackers,
         _search,
         _latency,
+        _audits,
+        _large_logs,
     ):
         if part.__name__[1:] in results:
             sections.append(part(results[part.__name__[1:]]))

@@ -24,9 +24,13 @@ def frame():
     return pd.DataFrame(np.random.default_rng(0).normal(size=(300, 6)).round(4), columns=COLUMNS)
 
 
+def joined(log):
+    return np.c_[log.x, log.a, log.next_x]
+
+
 def read(text, **names):
     Path("log.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return np.hstack(read_transitions("log.csv", **names)[:3])
+    return joined(read_transitions("log.csv", **names))
 
 
 SAVED = {
@@ -96,7 +100,7 @@ def test_parquet_and_npz_equal_csv(frame):
     np.savez("log.npz", **matrices)
     pd.DataFrame({name: list(matrix) for name, matrix in matrices.items()}).to_parquet("vectors.parquet")
     for path in ("log.parquet", "log.npz", "vectors.parquet"):
-        np.testing.assert_array_equal(np.hstack(read_transitions(path)[:3]), frame)
+        np.testing.assert_array_equal(joined(read_transitions(path)), frame)
 
 
 def test_pickled_arrays_are_refused():
@@ -165,7 +169,7 @@ def test_d4rl_needs_no_settings_and_other_fields_are_not_read(form, has_next, ep
     elif form == "npz":
         np.savez("log.npz", **source, pickled=np.array([{}]))
     log = read_transitions(source if form == "dict" else f"log.{form}")
-    assert np.hstack(log[:3]).tolist() == by_loop(episodes, has_next)
+    assert joined(log).tolist() == by_loop(episodes, has_next)
     assert {"infos/goal", "metadata/policy"} <= set(log.columns["unread"])
     linked = np.flatnonzero(log.previous >= 0)
     assert len(linked) == sum(max(n - 2 + has_next, 0) for n in LENGTHS)
@@ -237,7 +241,7 @@ def test_lerobot_needs_no_settings_and_names_its_joints(version, episodes):
     features = {"action": {"shape": [2], "names": joints}, "observation.images.top": {"dtype": "video"}}
     Path("robot/meta/info.json").write_text(json.dumps({"features": features}))
     log = read_transitions("robot")
-    assert np.hstack(log[:3]).tolist() == by_loop(episodes, False)
+    assert joined(log).tolist() == by_loop(episodes, False)
     assert log.columns["actions"] == ["action.hip", "action.knee"]
     assert log.columns["unread"] == ["next.reward", "observation.image", "observation.images.top"]
 
@@ -280,3 +284,9 @@ def test_numbers_words_and_one_hot_columns_are_the_same_choice():
     log = read_transitions({"x": x, "a": mixed, "next_x": x})
     assert [len(control.choices) for control in Actions.of(log).controls] == [0, 3, 2, 2]
     assert not any(control.choices for control in Actions.of(log, discrete=False).controls)
+
+
+def test_a_word_is_one_choice_however_it_is_typed():
+    words = ["arrêt", "turn left", "Arre\u0302t", "Turn  left.", "\uff54urn left", " ARRÊT"]
+    log = read_transitions({"x": np.arange(6), "a": words, "next_x": np.arange(6)})
+    assert log.a[:, 0].tolist() == [0, 1, 0, 1, 1, 0]

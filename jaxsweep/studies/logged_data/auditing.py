@@ -59,8 +59,9 @@ class Audit:
 
 
 def audit_log(log: Log, actions: Actions) -> Audit:
-    rows = sampled(len(log.x), log.x.shape[1] + sum(control.width for control in actions.controls))
-    fits = Fits.of(log.x[rows], actions.encoded(rows), log.next_x[rows])
+    rows = sampled(len(log), log.states.shape[1] + sum(control.width for control in actions.controls))
+    x, next_x = log.pairs(rows)
+    fits = Fits.of(x, actions.encoded(rows), next_x)
     free, margins = coverage.free_actions(fits, actions), margins_of(fits)
     share, past = coverage.free_share(free), history(log, actions, rows, fits)
     gaps = coverage.gaps(fits.x[fits.is_held_out], free, actions, log.columns["states"])
@@ -72,7 +73,7 @@ def audit_log(log: Log, actions: Actions) -> Audit:
         recoverable=margins.gamma_rep.low > 0 and not margins.exceeded and not past.is_hidden,
         margins=margins,
         gaps=gaps,
-        transitions=len(log.x),
+        transitions=len(log),
         format=log.format,
         columns=log.columns,
         choices={control.name: list(control.choices) for control in actions.controls if control.choices},

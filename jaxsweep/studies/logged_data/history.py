@@ -9,6 +9,7 @@ from jaxsweep.studies.logged_data.actions import Actions
 from jaxsweep.studies.logged_data.reading.log import Log
 from jaxsweep.studies.logged_data.regression import (
     LEAST_ROWS,
+    PADDED_WIDTH,
     STRETCHES,
     Fits,
     best_columns,
@@ -56,6 +57,18 @@ def _earlier(previous: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     return [earlier for earlier in found if np.sum(earlier >= 0) >= enough]
 
 
+def _step(log: Log, actions: Actions, transitions: np.ndarray) -> np.ndarray:
+    x, next_x = log.pairs(transitions)
+    return np.c_[next_x - x, actions.encoded(transitions)]
+
+
+def _unforeseen(steps: list[np.ndarray], z: np.ndarray, is_held_out: np.ndarray) -> np.ndarray:
+    """What the state does not tell of the earlier steps. Wide ones are fitted in turn, which takes less memory."""
+    parts = steps if len(steps) * steps[0].shape[1] > PADDED_WIDTH else [np.hstack(steps)]
+    standard = ((part - part.mean(0)) / deviations(part) for part in parts)
+    return np.hstack([best_columns(residuals(z, part, is_held_out)) for part in standard])
+
+
 def _without(signal: np.ndarray, causes: np.ndarray) -> np.ndarray:
     causes = np.c_[causes, np.ones(len(causes))]
     return signal - causes @ np.linalg.lstsq(causes, signal)[0]
@@ -88,9 +101,7 @@ def history(log: Log, actions: Actions, rows: np.ndarray, fits: Fits) -> History
     is_held_out, scored = fits.is_held_out[has_past], has_past[fits.is_held_out]
     if min(is_held_out.sum(), (~is_held_out).sum()) < STRETCHES // 4:
         return History()
-    steps = [each[has_past] for each in earlier]
-    past = np.hstack([np.c_[log.next_x[step] - log.x[step], actions.encoded(step)] for step in steps])
-    past = best_columns(residuals(fits.z[has_past], (past - past.mean(0)) / deviations(past), is_held_out))
+    past = _unforeseen([_step(log, actions, each[has_past]) for each in earlier], fits.z[has_past], is_held_out)
     surprise = best_columns(fits.dynamics)[scored] / deviations(fits.next_x - fits.x)
     free = best_columns([errors @ actions.whitening for errors in fits.policy])
     of_actions = _explained(free[scored], past - past.mean(0))

@@ -1,6 +1,7 @@
 """What is left of a signal once it is predicted, linearly and otherwise, on rows held out from the fit."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +16,11 @@ from jaxsweep import nn
 from jaxsweep.errors import require
 
 LEAST_ROWS, STRETCHES = 200, 100
-_MOST_ROWS, _MOST_NUMBERS = 100_000, 5_000_000
+_MOST_ROWS, _MOST_NUMBERS = 100_000, 2_000_000
 _NEIGHBOURS, _TREE_DIMENSIONS = 3, 6
 _AT_LIMITS, _REFITTED_ROWS, _SHRINKAGE = 0.05, 5000, 1e-3
 _BATCH, _ROUND, _LEAST_ROUNDS, _MOST_ROUNDS, _ROWS_PER_ROUND = 128, 200, 8, 20, 500
-_CHECKED_ROWS, _PADDED_WIDTH = 2048, 32
+_CHECKED_ROWS, PADDED_WIDTH = 2048, 32
 # A nonlinear regression replaces the linear one only if it leaves less than this share of its error.
 _CLEARLY_BETTER = 0.9
 
@@ -32,7 +33,7 @@ def stretches(rows: int) -> np.ndarray:
 def sampled(rows: int, width: int) -> np.ndarray:
     """The rows of a log that the estimates use, in order."""
     require(rows >= LEAST_ROWS, f"The log has {rows} transitions, and the estimates need at least {LEAST_ROWS}.")
-    size = min(rows, _MOST_ROWS, max(_MOST_ROWS // 5, _MOST_NUMBERS // width))
+    size = min(rows, _MOST_ROWS, max(_MOST_ROWS // 10, _MOST_NUMBERS // width))
     return np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
 
 
@@ -88,9 +89,10 @@ def _trained(seen: Any, count: jax.Array, checked: Any, used: jax.Array, rounds:
 
 def _network(inputs: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """A small network's answers. Its arrays are padded, so that most fits share one compiled program."""
+    width = math.ceil(max(inputs.shape[1], targets.shape[1]) / PADDED_WIDTH) * PADDED_WIDTH
 
-    def padded(array: np.ndarray, rows: int = _MOST_ROWS // 2) -> np.ndarray:
-        filled = np.zeros((max(rows, len(array)), array.shape[1] + -array.shape[1] % _PADDED_WIDTH), np.float32)
+    def padded(array: np.ndarray, rows: int = min(_MOST_ROWS // 2, _MOST_NUMBERS // width)) -> np.ndarray:
+        filled = np.zeros((max(rows, len(array)), width), np.float32)
         filled[: len(array), : array.shape[1]] = array
         return filled
 

@@ -46,8 +46,9 @@ def load(
         scaling[f"{name}_scale"] = np.where(np.ptp(values, axis=0) > 0, values.std(0, dtype=float), 1)
 
     def standard(rows: np.ndarray) -> Transitions:
-        parts = ((log.x, "x"), (a, "a"), (log.next_x, "x"))
-        scaled = ((values[rows] - scaling[f"{name}_mean"]) / scaling[f"{name}_scale"] for values, name in parts)
+        x, next_x = log.pairs(rows)
+        parts = ((x, "x"), (a[rows], "a"), (next_x, "x"))
+        scaled = ((values - scaling[f"{name}_mean"]) / scaling[f"{name}_scale"] for values, name in parts)
         return Transitions(*(part.astype(np.float32) for part in scaled))  # type: ignore[arg-type]
 
     held_out = stretches(len(a)) % 5 == 4

@@ -33,8 +33,12 @@ def _array(name: str, column: pa.ChunkedArray) -> np.ndarray:
 
 def read_columns(files: ds.Dataset, paths: Mapping[str, Sequence[str]]) -> Cells:
     """`paths` leads to each field through the structures that hold it."""
-    found = files.to_table(columns={name: ds.field(*path) for name, path in paths.items()})
-    return Cells({name: _array(name, found[name]) for name in paths})
+    columns = {name: ds.field(*path) for name, path in paths.items()}
+    found = files.to_table(columns=columns)
+    arrays = {name: _array(name, found[name]) for name in paths}
+    del found
+    pa.default_memory_pool().release_unused()  # Arrow would keep several times the columns' size.
+    return Cells(arrays)
 
 
 def open_parquet(paths: Sequence[Path]) -> Table:

@@ -8,6 +8,8 @@ from jaxsweep.studies.logged_data.reading import values
 from jaxsweep.studies.logged_data.reading.columns import Layout
 from jaxsweep.studies.logged_data.reading.table import Cells
 
+_HASHED_ROWS = 16_384
+
 
 def _series(cells: Cells, name: str) -> values.Series:
     array = cells.fields[name]
@@ -51,9 +53,15 @@ def previous_rows(rows: np.ndarray) -> np.ndarray:
     return np.where(np.diff(rows, prepend=-2) == 1, np.arange(len(rows)) - 1, -1)
 
 
+def _hashes(matrix: np.ndarray) -> pd.Series:
+    """One for each row. pandas goes through the columns in turn, so it gets few enough rows to stay in the cache."""
+    parts = np.array_split(matrix, 1 + len(matrix) // _HASHED_ROWS)
+    return pd.concat([pd.util.hash_pandas_object(pd.DataFrame(part, copy=False), index=False) for part in parts])
+
+
 def previous_states(x: np.ndarray, next_x: np.ndarray) -> np.ndarray:
     """For each transition, the one that ended in its state: the row above, or else the only such row. Otherwise −1."""
-    starts, ends = (pd.util.hash_pandas_object(pd.DataFrame(part, copy=False), index=False) for part in (x, next_x))
+    starts, ends = _hashes(x), _hashes(next_x)
     is_alone = ~ends.duplicated(keep=False).to_numpy()
     found = np.append(np.flatnonzero(is_alone), -1)[pd.Index(ends[is_alone]).get_indexer(starts)]
     rows = np.arange(len(x))

@@ -1,10 +1,12 @@
 """A log's transitions, with an account of where they came from."""
 
 import csv
+import dataclasses
+import functools
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,21 +20,41 @@ from jaxsweep.studies.logged_data.reading.table import WIDEST, Table
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error)
 
 
-class Log(NamedTuple):
-    """Attributes:
-    columns: The names of the `states`, `actions` and `next_states`, of the fields that gave the `boundaries` of
-        episodes, and of those left `unread`.
-    previous: For each transition, the one before it in its episode, or −1.
-    choices: For each action, the values that the format allows, or the words that its numbers stand for.
+@dataclasses.dataclass(frozen=True, repr=False)
+class Log:
+    """`x`, `a` and `next_x` have a row for each transition.
+
+    Attributes:
+        states, next_states: The file's rows, of which the transitions are `rows`. Steps in time order are held once.
+        columns: The names of the `states`, `actions` and `next_states`, of the fields that gave the `boundaries` of
+            episodes, and of those left `unread`.
+        previous: For each transition, the one before it in its episode, or −1.
+        choices: For each action, the values that the format allows, or the words that its numbers stand for.
     """
 
-    x: np.ndarray
+    states: np.ndarray
+    next_states: np.ndarray
+    rows: np.ndarray
     a: np.ndarray
-    next_x: np.ndarray
     columns: dict[str, list[str]]
     previous: np.ndarray
     choices: list[Sequence[Any]]
     format: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @functools.cached_property
+    def x(self) -> np.ndarray:
+        return self.states[self.rows]
+
+    @functools.cached_property
+    def next_x(self) -> np.ndarray:
+        return self.next_states[self.rows]
+
+    def pairs(self, transitions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those rows of `x` and `next_x`, with no copy of the rest."""
+        return self.states[self.rows[transitions]], self.next_states[self.rows[transitions]]
 
 
 def read_transitions(
@@ -93,9 +115,9 @@ def _transitions(table: Table, wanted: Wanted) -> Log:
             f"its {len(states)} states do not match the next states, of which it has {len(next_states)}.",
         )
         a, next_x = values.numbers(cells, actions), values.numbers(cells, next_states)
-        previous = episodes.previous_states(x, next_x.astype(x.dtype, copy=False))
+        now, previous = np.arange(len(x)), episodes.previous_states(x, next_x.astype(x.dtype, copy=False))
     else:
         now = episodes.continued(cells, layout, len(x))
-        x, a, next_x = x[now], values.numbers(cells, actions, now), x[now + 1]
+        a, next_x = values.numbers(cells, actions, now), x[1:]
         previous = episodes.previous_rows(now)
-    return Log(x, a, next_x, names, previous, [series.choices for series in actions], table.format)
+    return Log(x, next_x, now, a, names, previous, [series.choices for series in actions], table.format)

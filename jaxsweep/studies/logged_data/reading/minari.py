@@ -39,18 +39,35 @@ def _choices(space: Mapping[str, Any]) -> list[range]:
     return [range(start, start + count) for start, count in zip(starts.flat, counts.flat, strict=True)]
 
 
+def _array(file: h5py.File, name: str) -> np.ndarray:
+    """The same as `file[name][()]`, which takes several times as long for a short episode."""
+    dataset = h5py.h5d.open(file.id, name.encode())
+    array = np.empty(dataset.shape, dataset.dtype)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+    return array
+
+
+def _joined(file: h5py.File, keys: Keys, episodes: int) -> tuple[np.ndarray, list[int]]:
+    """A field of all episodes, and their lengths. It grows in place, so that the field is never held twice."""
+    inside = "/".join(key if isinstance(key, str) else f"_index_{key}" for key in keys)
+    first = _array(file, f"episode_0/{inside}")
+    dtype, joined, lengths = np.result_type(np.float32, first), bytearray(), []
+    for episode in range(episodes):
+        part = _array(file, f"episode_{episode}/{inside}")
+        require(part.shape[1:] == first.shape[1:], f"'{inside}' has another shape in episode {episode} than in 0.")
+        if keys[0] == "actions":  # A last row that is never used, as in the other two formats.
+            part = np.concatenate([part, np.zeros((1, *part.shape[1:]), dtype)])
+        joined += part.astype(dtype, copy=False).data
+        lengths.append(len(part))
+    return np.frombuffer(joined, dtype).reshape((sum(lengths), -1)[: first.ndim]), lengths
+
+
 def _read_hdf5(path: Path, fields: Mapping[str, Keys], episodes: int) -> Cells:
     found = {}
     with h5py.File(path) as file:
         for name, keys in fields.items():
-            inside = "/".join(key if isinstance(key, str) else f"_index_{key}" for key in keys)
-            parts = [file[f"episode_{episode}/{inside}"][()] for episode in range(episodes)]
-            if keys[0] == "actions":  # A last row that is never used, as in the other two formats.
-                parts = [np.concatenate([part, part[-1:]]) for part in parts]
-            joined = np.concatenate(parts)
-            found[name] = joined if joined.ndim == 1 else joined.reshape(len(joined), -1)
-            found[_EPISODE] = np.repeat(np.arange(episodes), [len(part) for part in parts])
-    return Cells(found)
+            found[name], lengths = _joined(file, keys, episodes)
+    return Cells(found | {_EPISODE: np.repeat(np.arange(episodes), lengths)})
 
 
 def _read_arrow(folder: Path, storage: str, fields: Mapping[str, Keys], episodes: int) -> Cells:

@@ -1,6 +1,8 @@
 """Cells as numbers and flags, or an error that names the first cell that is not one."""
 
-from collections.abc import Sequence
+import itertools
+import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +18,17 @@ _SUMMARY_ROWS, _SUMMARY_ERROR = 3, 0.01
 
 
 class Series(NamedTuple):
-    """One value for each step. `choices` are those that it may take, if the format says."""
+    """One value for each step.
+
+    Attributes:
+        choices: The values that it may take, if the format says.
+        matrix: The matrix of numbers whose column it is, if all of that is wanted.
+    """
 
     name: str
     values: np.ndarray
     choices: Sequence[Any] = ()
+    matrix: np.ndarray | None = None
 
 
 def spread(table: Table, cells: Cells, columns: Sequence[Column]) -> list[Series]:
@@ -35,7 +43,8 @@ def spread(table: Table, cells: Cells, columns: Sequence[Column]) -> list[Series
         entries = array.reshape(len(array), -1).T
         names = [field] if array.ndim == 1 else [f"{field}_{place}" for place in range(len(entries))]
         choices: Sequence[Any] = table.choices.get(field) or [()] * len(entries)
-        every = [Series(*each) for each in zip(table.parts.get(field, names), entries, choices, strict=True)]
+        matrix = entries.T if index is None and array.dtype.kind in "biuf" else None
+        every = [Series(*each, matrix) for each in zip(table.parts.get(field, names), entries, choices, strict=True)]
         require(index is None or (array.ndim > 1 and index < len(every)), f"'{field}' has no entry {index}.")
         found += every if index is None else [every[index]]
     return found
@@ -65,12 +74,25 @@ def fault(cells: Cells, series: Series, index: int, expected: str) -> ConfigErro
     return ConfigError(f"{cells.row(index)}, column '{series.name}' {what}.{hint}")
 
 
+def _blocks(cells: Cells, columns: Sequence[Series]) -> Iterator[np.ndarray]:
+    """The columns as matrices to put side by side. One that the file holds is not taken apart."""
+    for _, group in itertools.groupby(columns, lambda series: id(series.matrix)):
+        for series in group:
+            if series.matrix is not None:
+                yield series.matrix
+                break
+            yield _parsed(cells, series.values)[:, None]
+
+
 def numbers(cells: Cells, columns: Sequence[Series], rows: Rows = slice(None)) -> np.ndarray:
-    """A matrix, in single precision if the file is."""
-    parsed = [_parsed(cells, series.values) for series in columns]
-    matrix = np.stack(parsed, axis=1, dtype=np.result_type(np.float32, *parsed))[rows]
-    for row, column in np.argwhere(~np.isfinite(matrix))[:1]:
-        raise fault(cells, columns[column], np.arange(len(parsed[0]))[rows][row], "a finite number")
+    """A matrix, in single precision if the file is. It is the file's own array where that will do."""
+    blocks = list(_blocks(cells, columns))
+    dtype = np.result_type(np.float32, *blocks)
+    matrix = (blocks[0].astype(dtype, copy=False) if len(blocks) == 1 else np.hstack(blocks, dtype=dtype))[rows]
+    is_finite = np.isfinite(matrix.min(1)) & np.isfinite(matrix.max(1))
+    for row in np.flatnonzero(~is_finite)[:1]:
+        series = columns[np.isfinite(matrix[row]).argmin()]
+        raise fault(cells, series, np.arange(len(series.values))[rows][row], "a finite number")
     return matrix
 
 
@@ -81,11 +103,20 @@ def flags(cells: Cells, series: Series) -> np.ndarray:
     return parsed == 1
 
 
+def _spelling(cell: Any) -> str | None:
+    """A text as it would be read aloud, or None if it is empty.
+
+    >>> _spelling(" Turn  Left."), _spelling(" ")
+    ('turn left', None)
+    """
+    words = unicodedata.normalize("NFKC", str(cell)).casefold().split()
+    return " ".join(words).rstrip(".") or None
+
+
 def labels(series: Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's place among the distinct texts, whatever their case and spaces, or −1 if it is empty."""
+    """Each cell's place among the distinct spellings, or −1 if it is empty."""
     codes, found = pd.factorize(series.values)
-    texts = pd.Series(found, dtype=object).map(lambda cell: str(cell).strip().casefold() or None)
-    merged, distinct = pd.factorize(texts)
+    merged, distinct = pd.factorize(pd.Series(found, dtype=object).map(_spelling))
     return np.append(merged, -1)[codes], list(distinct)
 
 
