@@ -21,10 +21,10 @@ def _errors(log):
     inputs, changes = (list(map(StandardScaler().fit(pair[1]).transform, pair)) for pair in (inputs, changes))
     model = MLPRegressor(hidden_layer_sizes=(64, 64), learning_rate_init=3e-3, tol=1e-6, max_iter=150, random_state=0)
     model.fit(inputs[0][~is_held_out], changes[0][~is_held_out])
-    missed = [
-        model.predict(seen[is_held_out]) - wanted[is_held_out] for seen, wanted in zip(inputs, changes, strict=True)
-    ]
-    return {"logged": np.mean(missed[0] ** 2), "counterfactual": np.mean(missed[1] ** 2)}
+    logged, counterfactual = (
+        np.mean((model.predict(seen) - wanted)[is_held_out] ** 2) for seen, wanted in zip(inputs, changes, strict=True)
+    )
+    return {"logged": float(logged), "counterfactual": float(counterfactual)}
 
 
 def verdicts():
