@@ -84,6 +84,8 @@ def test_a_csv_as_people_save_it_gives_the_clean_result(how, frame):
         ("step,obs,action,done\n0,1,2,0\n1,1,2,0\n0,1,2,0\n", "'step' goes back in row 4"),
         ("time,obs,action,done\n0,1,2,0\n1,,,\n2,1,2,0\n", "row 3, column 'obs' is missing"),
         ("obs,action,done\n1,2,0\n1,left,0\n1,2,1\n", "row 3, column 'action' holds 'left'"),
+        ("step,obs,action,done\n0,1,2,0\n0,1,2,0\n1,1,2,0\n1,1,2,0\n", "several environments took turns"),
+        ("x,y,action,done\n1,2,3,0\n", "one coordinate beside 'y'"),
         ("x_0,a_0,next_x_0\n", "has no rows"),
         ("x_0,a_0,next_x_0\n1,2,3\n".encode("utf-16"), "not UTF-8"),
         ("", "is empty"),
@@ -184,6 +186,32 @@ def test_shuffled_transitions_find_the_ones_before_them(episodes):
     np.testing.assert_array_equal(log.next_x[log.previous[linked]], log.x[linked])
 
 
+def test_states_and_next_states_that_were_rounded_differently_are_still_linked(episodes):
+    x, a, next_x = np.split(np.array(by_loop(episodes, True)), [3, 5], axis=1)
+    log = read_transitions({"x": x.round(4), "a": a, "next_x": next_x})
+    assert np.sum(log.previous >= 0) == sum(LENGTHS) - len(LENGTHS)
+
+
+def test_states_may_be_a_dict_or_share_a_prefix():
+    steps, rest = np.arange(3), {"action": np.zeros(3), "done": np.zeros(3)}
+    nested = read_transitions({"obs": {"place": steps, "next_waypoint": -steps}} | rest)
+    named = read_transitions({"arm_x": steps, "arm_v": -steps} | rest, states="arm")
+    assert nested.x.tolist() == named.x.tolist() == [[0, 0], [1, -1]]
+
+
+@pytest.mark.parametrize(
+    "arrays, settings, message",
+    [
+        ({"obs1": np.eye(3), "obs2": np.eye(3)}, {}, "or a state and the next"),
+        ({"obs": np.zeros((3, 4, 1))}, {}, "of one environment"),
+        ({"obs": np.eye(3), "next_obs": np.eye(3)}, {"episode": "trial"}, "column in the setting 'episode'"),
+    ],
+)
+def test_arrays_that_could_be_misread_are_refused(arrays, settings, message):
+    with pytest.raises(jaxsweep.ConfigError, match=message):
+        read_transitions(arrays | {"act": np.zeros(3), "done": np.zeros(3)}, **settings)
+
+
 def test_a_list_picks_entries_of_a_matrix(episodes):
     log = read_transitions(flat(episodes), states=["observations_2", "observations_0"], actions=["actions"])
     np.testing.assert_array_equal(log.next_x, np.array(by_loop(episodes, False))[:, [7, 5]])
@@ -243,6 +271,7 @@ def test_lerobot_needs_no_settings_and_names_its_joints(version, episodes):
     log = read_transitions("robot")
     assert joined(log).tolist() == by_loop(episodes, False)
     assert log.columns["actions"] == ["action.hip", "action.knee"]
+    np.testing.assert_array_equal(read_transitions("robot", actions="action.knee").a, log.a[:, 1:])
     assert log.columns["unread"] == ["next.reward", "observation.image", "observation.images.top"]
 
 

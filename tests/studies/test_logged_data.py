@@ -130,6 +130,32 @@ def test_a_missing_velocity_is_found_even_in_shuffled_rows():
     assert found.hidden_state and found.history.state.share > 0.5 and found.coverage == "poor"
 
 
+def test_a_clock_among_the_states_is_no_hidden_state():
+    log, clock = gymnasium_logs.collect("Pendulum-v1", "random", 1000), np.arange(1001)[:, None] / 1000
+    x, next_x = np.c_[log["observations"], clock[:-1]], np.c_[log["next_observations"], clock[1:]]
+    found = audit(as_log(x.astype("f4"), log["actions"], next_x))
+    assert (found.coverage, found.history.steps) == ("good", 3)
+
+
+@pytest.mark.parametrize("is_random", [False, True])
+def test_states_that_are_labels_are_judged_as_a_table(is_random):
+    generator = np.random.default_rng(0)
+    policy, moves = generator.integers(4, size=100), generator.integers(100, size=(100, 4))
+    cell, rows = 0, []
+    for step in range(4000):
+        cell = cell if step % 5 else generator.integers(100)
+        action = generator.integers(4) if is_random else policy[cell]
+        rows.append((cell, action, cell := moves[cell, action]))
+    found = audit(as_log(*np.transpose(rows)))
+    assert (found.coverage, found.hidden_state) == ("good" if is_random else "none", False)
+
+
+def test_a_rare_choice_is_named_with_the_other_reading():
+    z, a, next_z = simulated(lambda z, eta: eta, 1000)
+    log = as_log(z, np.r_[0.5, a[1:, 0] > 0], next_z)
+    assert "rare: a=0.5 (1×)" in str(audit(log)) and audit(log, discrete=False).coverage == "good"
+
+
 def test_the_command_prints_words_or_json(capsys):
     pd.DataFrame(np.hstack(simulated(lambda z, eta: eta, 500)), columns=COLUMNS).to_csv("log.csv")
     assert command("audit log.csv --actions a_1,a_0") == 0

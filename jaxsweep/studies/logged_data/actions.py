@@ -30,6 +30,9 @@ class Control(NamedTuple):
     def variance(self) -> float:
         return float(self.values.var(dtype=float)) if np.ptp(self.values) else 0.0
 
+    def counts(self) -> dict[str, int]:
+        return dict(zip(self.choices, np.bincount(self.values, minlength=len(self.choices)).tolist(), strict=True))
+
     def encoded(self, rows: Any) -> np.ndarray:
         """A choice has an indicator for each value but the first, which the others imply."""
         values = self.values[rows, None]

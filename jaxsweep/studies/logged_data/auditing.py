@@ -27,7 +27,7 @@ class Audit:
         margins: The paper's margins, and how far the log is from its assumptions.
         gaps: The action directions and the regions that lack exploration, with the noise that would mend each.
         columns: As in `Log`.
-        choices: The values of each action that was taken as discrete.
+        choices: For each action that was taken as discrete, its values and how often each was chosen.
     """
 
     coverage: Literal["good", "poor", "none"]
@@ -40,7 +40,7 @@ class Audit:
     transitions: int
     format: str
     columns: dict[str, list[str]]
-    choices: dict[str, list[str]]
+    choices: dict[str, dict[str, int]]
 
     def paragraphs(self) -> dict[str, str]:
         return {
@@ -48,7 +48,7 @@ class Audit:
             "coverage": verdict.coverage(self.coverage, self.free_share, self.gaps),
             "hidden_state": verdict.hidden_state(self.history),
             "encoder": verdict.encoder(self.recoverable, self.margins, self.hidden_state),
-            "advice": verdict.advice(self.gaps, self.history),
+            "advice": verdict.advice(self.gaps, self.history, self.choices),
         }
 
     def __repr__(self) -> str:
@@ -76,7 +76,7 @@ def audit_log(log: Log, actions: Actions) -> Audit:
         transitions=len(log),
         format=log.format,
         columns=log.columns,
-        choices={control.name: list(control.choices) for control in actions.controls if control.choices},
+        choices={control.name: control.counts() for control in actions.controls if control.choices},
     )
 
 
@@ -85,7 +85,7 @@ def audit(
     states: Names | None = None,
     actions: Names | None = None,
     next_states: Names | bool | None = None,
-    episode: str | bool | None = None,
+    episode: Names | bool | None = None,
     ends: Names | None = None,
     discrete: bool | None = None,
 ) -> Audit:

@@ -102,7 +102,9 @@ def history(log: Log, actions: Actions, rows: np.ndarray, fits: Fits) -> History
     if min(is_held_out.sum(), (~is_held_out).sum()) < STRETCHES // 4:
         return History()
     past = _unforeseen([_step(log, actions, each[has_past]) for each in earlier], fits.z[has_past], is_held_out)
-    surprise = best_columns(fits.dynamics)[scored] / deviations(fits.next_x - fits.x)
+    # Against the size of a change, and not its spread, which for a clock is all rounding.
+    sizes = np.sqrt(np.mean((fits.next_x - fits.x) ** 2, axis=0))
+    surprise = best_columns(fits.dynamics)[scored] / np.where(sizes > 0, sizes, np.inf)
     free = best_columns([errors @ actions.whitening for errors in fits.policy])
     of_actions = _explained(free[scored], past - past.mean(0))
     of_states = _explained(surprise, _without(past, free[scored]))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 from scipy import optimize
 from scipy.spatial import KDTree
 
@@ -133,6 +134,18 @@ def _saturating(inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) ->
     return refitted
 
 
+def _looked_up(inputs: np.ndarray, targets: np.ndarray, is_held_out: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The errors of the mean of the fitted rows that have the same inputs, or `others` where there are none.
+
+    Only such a table suits states that are labels, as a grid's cells are. The noise of k rows adds 1/k to its error.
+    """
+    groups = pd.util.hash_pandas_object(pd.DataFrame(inputs.astype(np.float32)), index=False).to_numpy()
+    table = pd.DataFrame(targets[~is_held_out]).groupby(groups[~is_held_out])
+    means, counts = (part.reindex(groups[is_held_out]).to_numpy() for part in (table.mean(), table.size()))
+    errors = (targets[is_held_out] - means) / np.sqrt(1 + 1 / counts[:, None])
+    return np.where(np.isnan(errors), others, errors)
+
+
 def residuals(inputs: np.ndarray, targets: np.ndarray, is_held_out: np.ndarray) -> list[np.ndarray]:
     """The errors on held-out rows of a linear regression, of a clipped one, and of nonlinear ones that correct that."""
     fitted, affine = ~is_held_out, np.c_[inputs, np.ones(len(inputs))]
@@ -147,6 +160,8 @@ def residuals(inputs: np.ndarray, targets: np.ndarray, is_held_out: np.ndarray) 
         # Neighbours follow a policy that changes too fast for the network. Their own noise adds 1/k to the error.
         _, nearest = KDTree(inputs[fitted]).query(inputs[is_held_out], _NEIGHBOURS, eps=0.2)
         found.append((clipped - left[nearest].mean(1)) / np.sqrt(1 + 1 / _NEIGHBOURS))
+    if len(np.unique(inputs[:, 0].astype(np.float32))) < len(inputs) / 2:  # The inputs may repeat.
+        found.append(_looked_up(inputs, targets, is_held_out, found[-1]))
     return found
 
 

@@ -32,7 +32,7 @@ def load(
     states: Names | None = None,
     actions: Names | None = None,
     next_states: Names | bool | None = None,
-    episode: str | bool | None = None,
+    episode: Names | bool | None = None,
     ends: Names | None = None,
     discrete: bool | None = None,
 ) -> jaxsweep.Dataset:

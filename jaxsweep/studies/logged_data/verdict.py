@@ -9,13 +9,14 @@ from jaxsweep.studies.logged_data.reading.columns import listed
 
 _GAPS_SHOWN, _DIRECTIONS_SHOWN, _TERMS_SHOWN = 3, 3, 4
 _DETERMINED = 0.99
+Choices = Mapping[str, Mapping[str, int]]
 
 
 def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.095 else f"{max(share, 0.001):.1%}"
 
 
-def reading(count: int, form: str, columns: Mapping[str, list[str]], choices: Mapping[str, list[str]]) -> str:
+def reading(count: int, form: str, columns: Mapping[str, list[str]], choices: Choices) -> str:
     if columns["next_states"]:
         following = listed(columns["next_states"], 4)
     elif columns["boundaries"]:
@@ -38,7 +39,7 @@ def coverage(level: str, share: float, gaps: Sequence[Gap]) -> str:
     if level == "good":
         answer = "Yes, coverage is good."
     elif level == "none":
-        answer = "No, there is no coverage: in some direction the state all but fixes the action."
+        answer = "No, there is no coverage: in some direction, the action hardly varies at a given state."
     elif share < GOOD:
         answer = "Coverage is poor."
     elif gaps:
@@ -120,19 +121,35 @@ def _remedy(gap: Gap) -> str:
     remedies = [f"add independent noise with a standard deviation of {listed(amounts)}"] if amounts else []
     remedies += [f"vary {name}, which never changes, or leave it out" for name, size in gap.noise.items() if not size]
     remedies += [f"draw {name} uniformly on {share:.0%} of the steps" for name, share in gap.random_share.items()]
+    if not any(gap.noise.values()):
+        return f"{_region(gap)}, {', and '.join(remedies)}."
     directions = "; ".join(map(_direction, gap.directions[:_DIRECTIONS_SHOWN]))
     more = len(gap.directions) - _DIRECTIONS_SHOWN
     others = f" and {more} more" if more > 0 else ""
     return f"{_region(gap)}, {directions}{others} must vary more: {', and '.join(remedies)}."
 
 
-def advice(gaps: Sequence[Gap], past: History) -> str:
+def _rare(choices: Choices) -> list[str]:
+    """The values that are chosen too seldom for good coverage, however freely."""
+    rare = []
+    for counts in choices.values():
+        least = GOOD * sum(counts.values()) / len(counts)
+        rare += [f"{value} ({count:,}×)" for value, count in counts.items() if count < least]
+    return rare
+
+
+def advice(gaps: Sequence[Gap], past: History, choices: Choices) -> str:
     sentences = [_remedy(gap) for gap in gaps[:_GAPS_SHOWN]]
     if len(gaps) > _GAPS_SHOWN:
         sentences.append(f"{len(gaps) - _GAPS_SHOWN} smaller region(s) lack exploration too.")
     if gaps:
         sentences.append(
             f"That would raise the free share to {AIM:.0%}, if the same states are visited and no action is clipped."
+        )
+    if gaps and (rare := _rare(choices)):
+        sentences.append(
+            f"These choices are rare: {listed(rare, 6)}. If they are amounts, whose effect lies between that of their "
+            "neighbours, audit again with 'discrete' set to false (--no-discrete)."
         )
     if past.is_hidden:
         sentences.insert(

@@ -88,12 +88,19 @@ def _named(header: Sequence[str], names: Sequence[str]) -> list[str]:
     return [field for name in names for field in header if _folded(field) == _folded(name)]
 
 
+def _group(header: Sequence[str], beginnings: tuple[str, ...]) -> list[str]:
+    """The fields that begin so, except those that are the next value of another."""
+    members = [field for field in header if field.casefold().startswith(beginnings)]
+    folded = set(map(_folded, members))
+    return [field for field in members if not (_is_next(field) and _present(field) in folded)]
+
+
 def _series(header: Sequence[str], prefix: str) -> list[str]:
     """The field `prefix`, or those that add a number to it, or else those in a group of that name."""
     pattern = re.compile(re.escape(_folded(prefix)) + r"\d*")
     numbered = sorted((field for field in header if pattern.fullmatch(_folded(field))), key=_number)
     groups = (f"{prefix}/".casefold(), f"{prefix}.".casefold())
-    return numbered or [field for field in header if field.casefold().startswith(groups) and not _is_next(field)]
+    return numbered or _group(header, groups)
 
 
 def _once(fields: list[str]) -> list[str]:
@@ -104,12 +111,22 @@ def _once(fields: list[str]) -> list[str]:
     return fields
 
 
-def _one(header: Sequence[str], name: str, setting: str) -> Column:
-    for field in _once(_named(header, [name])):
+def _column(table: Table, name: str) -> Column | None:
+    """A field, or an entry of one by the name that the format gives it or by its number."""
+    for field in _once(_named(table.names, [name])):
         return Column(field)
-    for field in _named(header, [_folded(name).rstrip("0123456789")]):
+    for field, parts in table.parts.items():
+        for part in _named(parts, [name]):
+            return Column(field, parts.index(part))
+    for field in _named(table.names, [_folded(name).rstrip("0123456789")]):
         return Column(field, _number(name))
-    raise unknown(f"column in the setting '{setting}':", name, header)
+    return None
+
+
+def _one(table: Table, name: str, setting: str) -> Column:
+    if column := _column(table, name):
+        return column
+    raise unknown(f"column in the setting '{setting}':", name, table.names)
 
 
 def _not_found(table: Table, wanted: str, setting: str) -> ConfigError:
@@ -122,9 +139,11 @@ def _not_found(table: Table, wanted: str, setting: str) -> ConfigError:
 
 def _columns(table: Table, wanted: Names, setting: str) -> list[Column]:
     if not isinstance(wanted, str):
-        return [_one(table.names, str(name), setting) for name in wanted]
-    fields = _once(_series(table.names, wanted))
+        return [_one(table, str(name), setting) for name in wanted]
+    fields = _once(_series(table.names, wanted) or _group(table.names, (f"{wanted}_".casefold(),)))
     if not fields:
+        if column := _column(table, wanted):
+            return [column]
         raise _not_found(table, f"{wanted}_0", setting)
     numbers = list(map(_number, fields))
     is_group = not re.fullmatch(re.escape(_folded(wanted)) + r"\d*", _folded(fields[0]))
@@ -168,6 +187,15 @@ def _following(table: Table, states: list[Column], prefix: Names) -> list[Column
     return [Column(by_state[_folded(column.field)], column.entry) for column in states]
 
 
+def _chosen(table: Table, names: Names | bool | None, usual: Sequence[str], setting: str) -> list[str]:
+    if names is None:
+        return _once(_named(table.names, usual))
+    if names is False:
+        return []
+    several = names if isinstance(names, Sequence) and not isinstance(names, str) else [names]
+    return [_one(table, str(name), setting).field for name in several]
+
+
 @dataclasses.dataclass(frozen=True)
 class Wanted:
     """The settings of `read_transitions`. None stands for the usual names."""
@@ -175,7 +203,7 @@ class Wanted:
     states: Names | None = None
     actions: Names | None = None
     next_states: Names | bool | None = None
-    episode: str | bool | None = None
+    episode: Names | bool | None = None
     ends: Names | None = None
 
     def __post_init__(self) -> None:
@@ -198,30 +226,28 @@ class Wanted:
 
     def layout(self, table: Table) -> Layout:
         is_x_and_a = _series(table.names, "x") and _series(table.names, "a")
+        require(
+            self.states or not (_named(table.names, ["x"]) and _named(table.names, ["y"])),
+            "'x' may be the whole state, or one coordinate beside 'y'. List the states with the setting 'states'.",
+        )
         state_names = self.states or ("x" if is_x_and_a else _usual(table, _STATES, "states"))
         action_names = self.actions or ("a" if is_x_and_a else _usual(table, _ACTIONS, "actions"))
         states, actions = _columns(table, state_names, "states"), _columns(table, action_names, "actions")
+        taken = {column.field for column in (*states, *actions)}
+        rest = dataclasses.replace(table, names=[name for name in table.names if name not in taken], parts={})
+        episodes = _chosen(rest, self.episode, _EPISODES, "episode")
+        ends = _chosen(rest, self.ends, () if self.episode is False else _ENDS, "ends")
         if isinstance(self.next_states, Sequence):
             return Layout(states, actions, _columns(table, self.next_states, "next_states"))
         if self.next_states is None and (following := _following(table, states, state_names)):
             return Layout(states, actions, following)
-        taken = {column.field for column in (*states, *actions)}
-        return Layout(states, actions, [], *self._boundaries([name for name in table.names if name not in taken]))
-
-    def _boundaries(self, header: Sequence[str]) -> list[list[str]]:
-        def chosen(names: Names | None, usual: Sequence[str], setting: str) -> list[str]:
-            if names is None:
-                return _once(_named(header, usual))
-            return [_one(header, name, setting).field for name in ([names] if isinstance(names, str) else names)]
-
         if self.episode is False:
-            return [[], chosen(self.ends, (), "ends")]
-        episodes = chosen(None if self.episode is None else str(self.episode), _EPISODES, "episode")
-        ends, starts = chosen(self.ends, _ENDS, "ends"), _named(header, _STARTS)
+            return Layout(states, actions, [], ends=ends)
+        starts = _named(rest.names, _STARTS)
         require(
             episodes or ends or starts,
             "it has neither next states nor a column such as 'episode' or 'done'. Name the next states with the "
             "setting 'next_states', the episodes with 'episode' or their last rows with 'ends'. If it is one episode, "
             "set 'episode' to false.",
         )
-        return [episodes, ends, starts, _named(header, _COUNTERS)]
+        return Layout(states, actions, [], episodes, ends, starts, _named(rest.names, _COUNTERS))

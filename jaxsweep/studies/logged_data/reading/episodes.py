@@ -8,7 +8,8 @@ from jaxsweep.studies.logged_data.reading import values
 from jaxsweep.studies.logged_data.reading.columns import Layout
 from jaxsweep.studies.logged_data.reading.table import Cells
 
-_HASHED_ROWS = 16_384
+_BLOCK_ROWS, _MOST_REPEATS = 16_384, 1 / 3
+_ROUNDING = 0.01  # Of a usual step's change.
 
 
 def _series(cells: Cells, name: str) -> values.Series:
@@ -42,9 +43,15 @@ def continued(cells: Cells, layout: Layout, count: int) -> np.ndarray:
                 f"'{name}' goes back in {cells.row(row)}, where no episode ends. Sort the rows by time, or mark "
                 "the ends of all episodes."
             )
-        usual = np.median(strides[goes_on]) if goes_on.any() else 0
-        if usual:  # Rows that are further apart have lost a step between them.
-            goes_on &= strides < 1.5 * usual
+        if not strides[goes_on].any():  # It counts something else, such as the training step.
+            continue
+        require(
+            np.mean(strides[goes_on] == 0) < _MOST_REPEATS,
+            f"'{name}' repeats from row to row, as if several environments took turns. Sort the rows by environment, "
+            "and name its column with the setting 'episode'.",
+        )
+        # Rows that are further apart have lost a step between them, and those that are closer repeat one.
+        goes_on &= np.abs(strides / np.median(strides[goes_on]) - 1) < 0.5
     return np.flatnonzero(goes_on)
 
 
@@ -53,10 +60,24 @@ def previous_rows(rows: np.ndarray) -> np.ndarray:
     return np.where(np.diff(rows, prepend=-2) == 1, np.arange(len(rows)) - 1, -1)
 
 
+def _blocks(matrix: np.ndarray) -> list[np.ndarray]:
+    """Few enough rows at a time to stay in the cache."""
+    return np.array_split(matrix, 1 + len(matrix) // _BLOCK_ROWS)
+
+
 def _hashes(matrix: np.ndarray) -> pd.Series:
-    """One for each row. pandas goes through the columns in turn, so it gets few enough rows to stay in the cache."""
-    parts = np.array_split(matrix, 1 + len(matrix) // _HASHED_ROWS)
-    return pd.concat([pd.util.hash_pandas_object(pd.DataFrame(part, copy=False), index=False) for part in parts])
+    return pd.concat(
+        [pd.util.hash_pandas_object(pd.DataFrame(part, copy=False), index=False) for part in _blocks(matrix)]
+    )
+
+
+def _follows(x: np.ndarray, next_x: np.ndarray) -> np.ndarray:
+    """Whether each row starts where the row above ended. A file may round the two differently."""
+    found = [np.array([False])]
+    for before, ended, started in zip(*map(_blocks, (x[:-1], next_x[:-1], x[1:])), strict=True):
+        usual = np.abs(ended - before).sum(0) / max(len(before), 1)
+        found.append(np.isclose(ended, started, rtol=1e-6, atol=_ROUNDING * usual).all(1))
+    return np.concatenate(found)
 
 
 def previous_states(x: np.ndarray, next_x: np.ndarray) -> np.ndarray:
@@ -66,5 +87,4 @@ def previous_states(x: np.ndarray, next_x: np.ndarray) -> np.ndarray:
     found = np.append(np.flatnonzero(is_alone), -1)[pd.Index(ends[is_alone]).get_indexer(starts)]
     rows = np.arange(len(x))
     found[starts.duplicated(keep=False).to_numpy() | (found == rows)] = -1
-    follows = np.append(False, starts.to_numpy()[1:] == ends.to_numpy()[:-1])
-    return np.where(follows, rows - 1, found)
+    return np.where(_follows(x, next_x), rows - 1, found)

@@ -1,6 +1,6 @@
 """Tells a log's format, and opens those that are plain arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ Source: TypeAlias = str | Path | Mapping[str, Any] | pd.DataFrame
 def open_table(source: Source, known: Callable[[Sequence[str]], int]) -> Table:
     """`known` counts the wanted columns in a row of names."""
     if isinstance(source, Mapping | pd.DataFrame):
-        arrays = {str(name): source[name] for name in source}
+        arrays = dict(_fields(source))
         return Table("arrays", list(arrays), lambda wanted: Cells({name: _stacked(arrays[name]) for name in wanted}))
     path = Path(str(source)).expanduser()
     require(path.exists(), "there is no such file or folder.")
@@ -38,6 +38,15 @@ def open_table(source: Source, known: Callable[[Sequence[str]], int]) -> Table:
             is_minari = path.name == "main_data.hdf5" and path.with_name(METADATA).exists()
             return open_minari(path.parent) if is_minari else _open_hdf5(path)
     raise ConfigError("a log's name must end in .csv, .tsv, .parquet, .npz, .hdf5 or .h5.")
+
+
+def _fields(source: Mapping[str, Any] | pd.DataFrame, group: str = "") -> Iterator[tuple[str, Any]]:
+    """A dict inside a dict is named as a group of an HDF5 file is."""
+    for name, values in source.items():
+        if isinstance(values, Mapping):
+            yield from _fields(values, f"{group}{name}/")
+        else:
+            yield f"{group}{name}", values
 
 
 def _stacked(values: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import functools
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -13,9 +14,9 @@ import pandas as pd
 
 from jaxsweep.errors import ConfigError, one_line, require
 from jaxsweep.studies.logged_data.reading import episodes, values
-from jaxsweep.studies.logged_data.reading.columns import Names, Wanted
+from jaxsweep.studies.logged_data.reading.columns import Column, Names, Wanted, listed
 from jaxsweep.studies.logged_data.reading.files import Source, open_table
-from jaxsweep.studies.logged_data.reading.table import WIDEST, Table
+from jaxsweep.studies.logged_data.reading.table import WIDEST, Cells, Table
 
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error)
 
@@ -62,7 +63,7 @@ def read_transitions(
     states: Names | None = None,
     actions: Names | None = None,
     next_states: Names | bool | None = None,
-    episode: str | bool | None = None,
+    episode: Names | bool | None = None,
     ends: Names | None = None,
 ) -> Log:
     """Reads a CSV, Parquet, NPZ or HDF5 file, a Minari or LeRobot folder, a data frame or a dict of arrays.
@@ -89,12 +90,24 @@ def read_transitions(
         raise ConfigError(f"Cannot read {name}: {one_line(error)}") from error
 
 
+def _refuse_numbered_vectors(cells: Cells, states: Sequence[Column]) -> None:
+    """Replay buffers often call a state and the next one `obs1` and `obs2`."""
+    vectors = [name for name, _ in states if np.size(cells.fields[name][0]) > 1 and re.fullmatch(r"\w+\d", name)]
+    require(
+        len(vectors) < 2,
+        f"{listed(vectors)} may be parts of one state, or a state and the next. List the states with the setting "
+        "'states', and any next states with 'next_states'.",
+    )
+
+
 def _transitions(table: Table, wanted: Wanted) -> Log:
     layout = wanted.layout(table)
     cells = table.read(layout.fields)
     lengths = {name: len(array) if array.ndim else 1 for name, array in cells.fields.items()}
     require(len(set(lengths.values())) == 1, f"its arrays must have one length, and have {lengths}.")
     require(max(lengths.values()) > 0 and all(array.ndim for array in cells.fields.values()), "it has no rows.")
+    if wanted.states is None and not layout.next_states:
+        _refuse_numbered_vectors(cells, layout.states)
     states, actions, next_states = (values.spread(table, cells, columns) for columns in layout[:3])
     width = len(states) + len(actions)
     require(width <= WIDEST, f"it has {width:,} state and action columns, and at most {WIDEST:,} can be audited.")

@@ -37,8 +37,8 @@ def spread(table: Table, cells: Cells, columns: Sequence[Column]) -> list[Series
     for field, index in columns:
         array = cells.fields[field]
         require(
-            sum(size > 1 for size in array.shape[1:]) <= 1,
-            f"'{field}' has shape {array.shape}. Give a vector for each step: a state, and no image.",
+            all(size == 1 for size in array.shape[1:-1]),
+            f"'{field}' has shape {array.shape}. Give a vector for each step of one environment, and no image.",
         )
         entries = array.reshape(len(array), -1).T
         names = [field] if array.ndim == 1 else [f"{field}_{place}" for place in range(len(entries))]
