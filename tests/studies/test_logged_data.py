@@ -130,6 +130,15 @@ def test_a_missing_velocity_is_found_even_in_shuffled_rows():
     assert found.hidden_state and found.history.state.share > 0.5 and found.coverage == "poor"
 
 
+def test_a_clipped_sensor_is_named_and_is_no_hidden_state():
+    a, states = np.random.default_rng(0).normal(size=3000), [np.zeros(2)]
+    for push in a:
+        states.append(np.array([[0.8, 0], [1, 0.2]]) @ states[-1] + [push, 0])
+    seen = np.clip(states, [-0.7, -99], [0.7, 99])
+    found = audit(as_log(seen[:-1], a, seen[1:]))
+    assert (found.coverage, found.history.clipped) == ("good", ["x_0"]) and "x_0 stood at a limit" in str(found)
+
+
 def test_a_clock_among_the_states_is_no_hidden_state():
     log, clock = gymnasium_logs.collect("Pendulum-v1", "random", 1000), np.arange(1001)[:, None] / 1000
     x, next_x = np.c_[log["observations"], clock[:-1]], np.c_[log["next_observations"], clock[1:]]

@@ -1,11 +1,12 @@
 """Does the past predict what the state does not? If so, the log lacks something that the policy or the system has."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxsweep.studies.logged_data.actions import Actions
+from jaxsweep.studies.logged_data.actions import MOST_VALUES, Actions
 from jaxsweep.studies.logged_data.reading.log import Log
 from jaxsweep.studies.logged_data.regression import (
     LEAST_ROWS,
@@ -22,6 +23,7 @@ from jaxsweep.studies.logged_data.regression import (
 # floors keep it from passing for one: the past must explain a share of the whole signal, and not just of that error,
 # and it may hardly use what the state all but fixes.
 NOTABLE, _RIDGE = 0.05, 0.02
+_OFTEN, _LEAST_UNCLIPPED = 0.01, 0.1  # Shares of the steps.
 _STEPS, _STANDARD_ERRORS, _FOLDS = 3, 3, 5
 
 
@@ -37,11 +39,13 @@ class History:
     """Attributes:
     steps: How far back it looked. This is 0 if too few of the log's transitions follow each other.
     action, state: Those of which the past explains most, beyond what chance would.
+        clipped: The states that are often at a limit. The next state was not looked at on those steps.
     """
 
     steps: int = 0
     action: Trace | None = None
     state: Trace | None = None
+    clipped: Sequence[str] = ()
 
     @property
     def is_hidden(self) -> bool:
@@ -67,6 +71,18 @@ def _unforeseen(steps: list[np.ndarray], z: np.ndarray, is_held_out: np.ndarray)
     parts = steps if len(steps) * steps[0].shape[1] > PADDED_WIDTH else [np.hstack(steps)]
     standard = ((part - part.mean(0)) / deviations(part) for part in parts)
     return np.hstack([best_columns(residuals(z, part, is_held_out)) for part in standard])
+
+
+def _at_limits(x: np.ndarray) -> np.ndarray:
+    """Where a continuous state is at a limit that it often reaches, unless that would leave too few steps.
+
+    A clipped reading plainly hides the true value, which the past then tells of. That is no sign of an unlogged cause.
+    """
+    is_extreme = (x == x.min(0)) | (x == x.max(0))
+    is_continuous = np.array([len(np.unique(column)) > MOST_VALUES for column in x.T])
+    found = is_extreme & is_continuous & (is_extreme.sum(0) > max(2, _OFTEN * len(x)))
+    is_enough = np.sum(~found.any(1)) >= max(LEAST_ROWS // 4, _LEAST_UNCLIPPED * len(x))
+    return found & is_enough
 
 
 def _without(signal: np.ndarray, causes: np.ndarray) -> np.ndarray:
@@ -107,6 +123,10 @@ def history(log: Log, actions: Actions, rows: np.ndarray, fits: Fits) -> History
     surprise = best_columns(fits.dynamics)[scored] / np.where(sizes > 0, sizes, np.inf)
     free = best_columns([errors @ actions.whitening for errors in fits.policy])
     of_actions = _explained(free[scored], past - past.mean(0))
-    of_states = _explained(surprise, _without(past, free[scored]))
+    at_limits, states = _at_limits(fits.x[fits.is_held_out][scored]), log.columns["states"]
+    is_read = ~at_limits.any(1)
+    known = np.c_[free, fits.z[fits.is_held_out]][scored]
+    of_states = _explained(surprise[is_read], _without(past[is_read], known[is_read]))
+    clipped = [states[column] for column in np.flatnonzero(at_limits.any(0))]
     controls = [control.name for control in actions.controls for _ in range(control.width)]
-    return History(len(earlier), _strongest(controls, of_actions), _strongest(log.columns["states"], of_states))
+    return History(len(earlier), _strongest(controls, of_actions), _strongest(states, of_states), clipped)

@@ -62,7 +62,9 @@ def hidden_state(past: History) -> str:
         return f"{opening} Not checked, because too few transitions start where another ended. {assumption}"
     steps = "step" if past.steps == 1 else f"{past.steps} steps"
     if not past.is_hidden:
-        return f"{opening} None was found: given the state, the last {steps} added little. {assumption}"
+        clipped = f" Steps on which {listed(past.clipped, 4)} stood at a limit hide its true value, and were left out."
+        found = f"None was found: given the state, the last {steps} added little.{clipped if past.clipped else ''}"
+        return f"{opening} {found} {assumption}"
     traces = {"the action {}": past.action, "the change in {}": past.state}
     found = " and ".join(
         f"{_percent(trace.share)} of the variance of {what.format(trace.name)}"
