@@ -59,7 +59,7 @@ def test_a_horizon_an_average_and_action_prediction_do_what_they_say():
     model, average = task.world_model(params), task.world_model({"encoder": params["average"]})
     one = model.predict(model.encode(data.x), data.a)
     missed = np.array([one - average.encode(data.next_x), model.predict(one, second_action) - average.encode(last_x)])
-    total, terms = jax.jit(lambda params: task.objective(params, KEY, data, model.architecture))(params)
+    total, (terms, _) = jax.jit(lambda params: task.objective(params, KEY, data, model.architecture))(params)
     assert terms["prediction"] == pytest.approx(np.mean(missed**2), rel=1e-5)
     assert total == pytest.approx(terms["prediction"] + 3 * terms["inverse"]) and terms["inverse"] > 0
 
@@ -110,15 +110,38 @@ def test_a_convolutional_model_learns_pixels_and_comes_back():
     assert trained.plan(wm.pixels(jnp.zeros(2)), wm.pixels(jnp.array([1.5, 0.3])))[0] > 0
 
 
-def normalised(width, depth, outputs):
-    return linen.Sequential([linen.BatchNorm(use_running_average=True), linen.Dense(outputs)])
+class Normalised(linen.Module):
+    width: int
+    depth: int
+    outputs: int
+
+    @linen.compact
+    def __call__(self, x, train):
+        x = linen.BatchNorm(not train, momentum=0.9)(100 + 5 * x)
+        return linen.Dense(self.outputs)(linen.Dropout(0.1, deterministic=not train)(linen.Dense(self.width)(x)))
+
+
+def test_dropout_and_batch_normalisation_train_and_are_then_switched_off():
+    model, system = wm.Model(16, 2, Normalised, Normalised), wm.Nonlinear(map=lambda z: z)
+    loss = wm.Loss(objective=wm.vicreg, ema=0.9, horizon=2)
+    task = wm.Identifiability(model, wm.Training(1e-2, 100, 128), loss, system, Sizes(2000, 200, 200))
+    results = jaxsweep.sweep(task)
+    params, x = results.arrays()["params"], jax.random.normal(KEY, (5, 2))
+    assert params["encoder"]["own"]["batch_stats"]["BatchNorm_0"]["mean"] == pytest.approx([100, 100], abs=2)
+    assert results.table["r2"].item() > 0.99
+    trained = task.world_model(params)
+    np.testing.assert_allclose(trained.encode(x[0]), trained.encode(x)[0], atol=1e-4)
+
+
+def always_dropping(width, depth, outputs):
+    return linen.Sequential([linen.Dropout(0.5, deterministic=False), linen.Dense(outputs)])
 
 
 @pytest.mark.parametrize(
     "grid, message",
     [
         ({"model.encoder": wm.ConvNet}, "ConvNet reads images"),
-        ({"model.encoder": normalised}, "keeps batch_stats"),
+        ({"model.encoder": always_dropping}, "even after training"),
         ({"loss.objective": wm.vicreg, "loss.gauss": 0.1}, "`whitened` only"),
         ({"system.dimensions": 3}, "need system.dimensions=2"),
     ],

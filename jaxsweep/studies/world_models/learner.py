@@ -14,9 +14,9 @@ from jaxsweep import nn, platforms
 from jaxsweep.errors import require
 from jaxsweep.nn import State
 from jaxsweep.studies import checks
-from jaxsweep.studies.world_models.model import Architecture, WorldModel
+from jaxsweep.studies.world_models.model import Architecture, TrainingPass, WorldModel, with_kept
 from jaxsweep.studies.world_models.networks import MLP, Network
-from jaxsweep.studies.world_models.objectives import Codes, Loss, Terms
+from jaxsweep.studies.world_models.objectives import Codes, Loss
 
 _INVERSE_DEPTH = 3
 
@@ -112,14 +112,17 @@ class Learner(jaxsweep.Task):
     def _inverse(self, parts: Architecture) -> MLP:
         return MLP(self.model.width, _INVERSE_DEPTH, parts.actions)
 
-    def objective(self, params: Any, key: Array, batch: Transitions, parts: Architecture) -> Terms:
-        model = WorldModel(params, self.train.products, parts)
+    def objective(self, params: Any, key: Array, batch: Transitions, parts: Architecture) -> tuple[Array, Any]:
+        """The loss, with its terms and the networks' new statistics."""
+        training = TrainingPass(jax.random.fold_in(key, 1))
+        model = WorldModel(params, self.train.products, parts, training)
         actions, observations = zip((batch.a, batch.next_x), *batch.later, strict=True)
         seen = model.encode(jnp.concatenate([batch.x, *observations]))
         first, *later = jnp.split(seen, 1 + len(actions))
         target = jnp.stack(later)
         if "average" in params:
-            average = dataclasses.replace(model, params={"encoder": params["average"]})
+            apart = TrainingPass(jax.random.fold_in(key, 2))
+            average = dataclasses.replace(model, params={"encoder": params["average"]}, training=apart)
             target = jax.lax.stop_gradient(average.encode(jnp.stack(observations)))
         rollout = list(itertools.accumulate(actions, model.predict, initial=first))
         total, terms = self.loss.objective(Codes(jnp.stack(rollout[1:]), target, seen, key), self.loss)
@@ -127,7 +130,7 @@ class Learner(jaxsweep.Task):
             guess = self._inverse(parts).apply(params["inverse"], jnp.concatenate([first, later[0]], axis=1))
             terms = terms | {"inverse": jnp.mean((jnp.asarray(guess) - batch.a) ** 2)}
             total += self.loss.inverse * terms["inverse"]
-        return total, terms
+        return total, (terms, training.kept)
 
     def update(
         self, key: Array, state: State, data: Transitions, parts: Architecture
@@ -137,8 +140,9 @@ class Learner(jaxsweep.Task):
         batch = jax.tree.map(lambda part: part[rows], data)
         # This keeps float32 products from running as TF32, and leaves bfloat16 ones as they are.
         with jax.default_matmul_precision("highest"):
-            gradient, terms = jax.grad(self.objective, has_aux=True)(state.params, slices_key, batch, parts)
+            gradient, (terms, kept) = jax.grad(self.objective, has_aux=True)(state.params, slices_key, batch, parts)
         updated = state.updated(self.train.optimizer, gradient)
+        updated = updated._replace(params=with_kept(updated.params, kept))
         if "average" in state.params:
             average = optax.incremental_update(updated.params["encoder"], state.params["average"], 1 - self.loss.ema)
             updated = updated._replace(params=updated.params | {"average": average})

@@ -3,14 +3,15 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import flax.errors
 import flax.linen
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxsweep.errors import require
+from jaxsweep.errors import ConfigError, require
 from jaxsweep.studies.world_models import planning
-from jaxsweep.studies.world_models.networks import MLP, with_products
+from jaxsweep.studies.world_models.networks import MLP, switched, with_products
 from jaxsweep.studies.world_models.world import Actions, States
 
 _OWN = "own"  # Holds the variables of any other network, whose shapes could pass for those of an MLP.
@@ -39,17 +40,50 @@ class Architecture(NamedTuple):
 
     def init(self, key: Array) -> dict[str, Any]:
         keys = jax.random.split(key)
-        code, encoder = self.encoder.init_with_output(keys[0], jnp.zeros((1, *self.observed)))
-        inputs = jnp.zeros((1, code.shape[1] + self.actions))
-        predictor = self.predictor.init(keys[1], inputs)
-        return {"encoder": _marked(self.encoder, encoder), "predictor": _marked(self.predictor, predictor)}
+        code, encoder = _first(self.encoder, keys[0], jnp.zeros((1, *self.observed)))
+        _, predictor = _first(self.predictor, keys[1], jnp.zeros((1, code.shape[1] + self.actions)))
+        return {"encoder": encoder, "predictor": predictor}
 
 
-def _marked(network: flax.linen.Module, variables: Any) -> Any:
-    state = ", ".join(name for name in variables if name != "params")
-    require(not state, f"{type(network).__name__} keeps {state}. A world model's networks may have only parameters.")
-    is_default = type(network) is MLP and network.activation is MLP.activation
-    return variables if is_default else {_OWN: variables}
+def _first(network: flax.linen.Module, key: Array, x: Array) -> tuple[Array, Any]:
+    """A network's answer and its first variables."""
+    network, arguments = switched(network, is_training=False)
+    y, variables = network.init_with_output(key, x, **arguments)
+    if type(network) is MLP and network.activation is MLP.activation:
+        return y, variables
+    try:
+        jax.eval_shape(lambda: network.apply(variables, x, **arguments))
+    except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError) as error:
+        raise ConfigError(
+            f"{type(network).__name__} draws random numbers or changes its variables even after training. Give its "
+            "call an argument `train`, and do so only if that is true."
+        ) from error
+    return y, {_OWN: variables}
+
+
+@dataclasses.dataclass
+class TrainingPass:
+    """One step's calls of the networks. Each gets a fresh key, and goes on from the statistics that the last one left.
+
+    Attributes:
+        kept: For each network that was called, its collections other than parameters, such as `batch_stats`.
+    """
+
+    key: Array
+    kept: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def apply(self, part: str, network: flax.linen.Module, variables: Any, x: Array) -> Any:
+        network, arguments = switched(network, is_training=True)
+        stored = {name: values for name, values in variables.items() if name != "params"}
+        kept = jax.lax.stop_gradient(self.kept.get(part, stored))
+        self.key, key = jax.random.split(self.key)
+        y, self.kept[part] = network.apply(variables | kept, x, **arguments, rngs=key, mutable=list(kept))
+        return y
+
+
+def with_kept(params: Any, kept: dict[str, Any]) -> Any:
+    """The parameters with what a `TrainingPass` left."""
+    return params | {part: {_OWN: params[part][_OWN] | collections} for part, collections in kept.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +96,7 @@ class WorldModel:
     params: Any
     products: Any = None
     architecture: Architecture | None = None
+    training: TrainingPass | None = None
 
     @property
     def _parts(self) -> Architecture:
@@ -72,7 +107,12 @@ class WorldModel:
         batch, shape = x.shape[: x.ndim - axes], x.shape[x.ndim - axes :]
         variables = self.params[part].get(_OWN, self.params[part])
         network = with_products(getattr(self._parts, part), self.products)
-        return jnp.asarray(network.apply(variables, x.reshape(-1, *shape))).reshape(*batch, -1)
+        if self.training and _OWN in self.params[part]:
+            y = self.training.apply(part, network, variables, x.reshape(-1, *shape))
+        else:
+            network, arguments = switched(network, is_training=False)
+            y = network.apply(variables, x.reshape(-1, *shape), **arguments)
+        return jnp.asarray(y).reshape(*batch, -1)
 
     def encode(self, x: Float[Array, "..."]) -> States:
         return self._apply("encoder", jnp.asarray(x, float), len(self._parts.observed))

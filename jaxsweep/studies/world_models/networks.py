@@ -1,5 +1,6 @@
-"""The supplied networks. A stateless Flax module can stand in, if it is made from `width`, `depth` and `outputs`."""
+"""The supplied networks. Any Flax module can stand in, if it is made from `width`, `depth` and `outputs`."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -12,6 +13,8 @@ from jaxsweep.errors import require
 
 Network = Callable[..., flax.linen.Module]
 _CHANNELS = (8, 16)
+# The usual names of a module's switch, and the value of each in training.
+_SWITCHES = {"train": True, "training": True, "is_training": True, "deterministic": False}
 
 
 class MLP(nn.MLP):
@@ -45,3 +48,11 @@ class ConvNet(flax.linen.Module):
 def with_products(network: flax.linen.Module, products: Any) -> flax.linen.Module:
     """The network multiplying in that type, if it has a field `products`."""
     return network.clone(products=products) if hasattr(network, "products") else network
+
+
+def switched(network: flax.linen.Module, is_training: bool) -> tuple[flax.linen.Module, dict[str, bool]]:
+    """The network set for training or for use, and the arguments of its call that do the same."""
+    values = {name: is_training == in_training for name, in_training in _SWITCHES.items()}
+    arguments = {name: values[name] for name in inspect.signature(network.__call__).parameters if name in values}
+    fields = {name: values[name] for name in inspect.signature(type(network)).parameters if name in values}
+    return network.clone(**{name: fields[name] for name in fields if name not in arguments}), arguments
