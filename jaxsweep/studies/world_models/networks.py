@@ -50,9 +50,9 @@ def with_products(network: flax.linen.Module, products: Any) -> flax.linen.Modul
     return network.clone(products=products) if hasattr(network, "products") else network
 
 
-def switched(network: flax.linen.Module, is_training: bool) -> tuple[flax.linen.Module, dict[str, bool]]:
+def switched(network: flax.linen.Module, is_training: bool) -> tuple[flax.linen.Module, dict[str, Any]]:
     """The network set for training or for use, and the arguments of its call that do the same."""
-    values = {name: is_training == in_training for name, in_training in _SWITCHES.items()}
+    values: dict[str, Any] = {name: is_training == in_training for name, in_training in _SWITCHES.items()}
     arguments = {name: values[name] for name in inspect.signature(network.__call__).parameters if name in values}
     fields = {name: values[name] for name in inspect.signature(type(network)).parameters if name in values}
     return network.clone(**{name: fields[name] for name in fields if name not in arguments}), arguments
