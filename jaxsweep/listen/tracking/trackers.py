@@ -50,7 +50,8 @@ class Tracker(Protocol):
 class TensorBoard:
     def __init__(self, sweep: str, folder: str) -> None:
         self.home: Any = Path(folder or "outputs/tensorboard", _safe(sweep)).expanduser().absolute()
-        self.place, self._file = "tensorboard", f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
+        # TensorBoard reads files in the order of their names, and a sweep may be resumed within a second.
+        self.place, self._file = "tensorboard", f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
 
     def send(self, update: Update) -> str:
         from tensorboard.compat.proto.event_pb2 import Event
