@@ -39,7 +39,7 @@ class History:
     """Attributes:
     steps: How far back it looked. This is 0 if too few of the log's transitions follow each other.
     action, state: Those of which the past explains most, beyond what chance would.
-        clipped: The states that are often at a limit. The next state was not looked at on those steps.
+    clipped: The states that are often at a limit. The next state was not looked at on those steps.
     """
 
     steps: int = 0

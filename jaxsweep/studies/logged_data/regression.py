@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 
 from jaxsweep import nn
 from jaxsweep.errors import require
+from jaxsweep.studies.logged_data.reading.episodes import row_hashes
 
 LEAST_ROWS, STRETCHES = 200, 100
 _MOST_ROWS, _MOST_NUMBERS = 100_000, 2_000_000
@@ -139,7 +140,7 @@ def _looked_up(inputs: np.ndarray, targets: np.ndarray, is_held_out: np.ndarray,
 
     Only such a table suits states that are labels, as a grid's cells are. The noise of k rows adds 1/k to its error.
     """
-    groups = pd.util.hash_pandas_object(pd.DataFrame(inputs.astype(np.float32)), index=False).to_numpy()
+    groups = row_hashes(inputs.astype(np.float32)).to_numpy()
     table = pd.DataFrame(targets[~is_held_out]).groupby(groups[~is_held_out])
     means, counts = (part.reindex(groups[is_held_out]).to_numpy() for part in (table.mean(), table.size()))
     errors = (targets[is_held_out] - means) / np.sqrt(1 + 1 / counts[:, None])

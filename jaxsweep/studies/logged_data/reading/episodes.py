@@ -65,7 +65,7 @@ def _blocks(matrix: np.ndarray) -> list[np.ndarray]:
     return np.array_split(matrix, 1 + len(matrix) // _BLOCK_ROWS)
 
 
-def _hashes(matrix: np.ndarray) -> pd.Series:
+def row_hashes(matrix: np.ndarray) -> pd.Series:
     return pd.concat(
         [pd.util.hash_pandas_object(pd.DataFrame(part, copy=False), index=False) for part in _blocks(matrix)]
     )
@@ -82,7 +82,7 @@ def _follows(x: np.ndarray, next_x: np.ndarray) -> np.ndarray:
 
 def previous_states(x: np.ndarray, next_x: np.ndarray) -> np.ndarray:
     """For each transition, the one that ended in its state: the row above, or else the only such row. Otherwise −1."""
-    starts, ends = _hashes(x), _hashes(next_x)
+    starts, ends = row_hashes(x), row_hashes(next_x)
     is_alone = ~ends.duplicated(keep=False).to_numpy()
     found = np.append(np.flatnonzero(is_alone), -1)[pd.Index(ends[is_alone]).get_indexer(starts)]
     rows = np.arange(len(x))

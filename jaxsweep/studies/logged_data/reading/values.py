@@ -76,12 +76,11 @@ def fault(cells: Cells, series: Series, index: int, expected: str) -> ConfigErro
 
 def _blocks(cells: Cells, columns: Sequence[Series]) -> Iterator[np.ndarray]:
     """The columns as matrices to put side by side. One that the file holds is not taken apart."""
-    for _, group in itertools.groupby(columns, lambda series: id(series.matrix)):
-        for series in group:
-            if series.matrix is not None:
-                yield series.matrix
-                break
-            yield _parsed(cells, series.values)[:, None]
+    for _, (first, *others) in itertools.groupby(columns, lambda series: id(series.matrix)):
+        if first.matrix is None:
+            yield from (_parsed(cells, series.values)[:, None] for series in (first, *others))
+        else:
+            yield first.matrix
 
 
 def numbers(cells: Cells, columns: Sequence[Series], rows: Rows = slice(None)) -> np.ndarray:
