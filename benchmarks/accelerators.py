@@ -52,7 +52,7 @@ def programs(name, scale, platform, count, budget, done=None):
     with platforms.assumed(platform):
         runs = expand(experiment.schema, experiment.blocks_at(scale))
         wanted, missing = [], []
-        for group, member in Catalog(experiment.schema, shared, lambda settings: cpu).look_up(runs):
+        for group, member in Catalog(experiment.schema, shared, lambda settings: cpu, 2**30, "").look_up(runs):
             if isinstance(member, Exception):
                 raise member
             own = [(member.name, identity) for identity in group.identities]

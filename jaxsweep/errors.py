@@ -1,8 +1,9 @@
 """Errors whose message alone tells the user what to do."""
 
+import contextlib
 import difflib
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class SweepError(Exception):
@@ -55,6 +56,18 @@ def require_flag(value: object, name: str) -> None:
     """Refuses text such as "no", which Python would take as true."""
     is_flag = type(value).__name__ == "bool" or (is_whole(value) and value in (0, 1))  # NumPy's bool too.
     require(is_flag, f"{name} must be true or false, not {value!r}.")
+
+
+@contextlib.contextmanager
+def writing_to(folder: object) -> Iterator[None]:
+    """Turns a full disk or a read-only folder into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write to {folder}: {error.strerror or error}. What was already saved is intact; "
+            "free some space or choose another folder, then run the same command again."
+        ) from error
 
 
 def is_whole(value: object) -> bool:

@@ -236,10 +236,10 @@ class Experiment:
         **options: Any,
     ) -> "Results":
         """Runs it as the command line does. `data` is the loader's arguments; `options` go to `sweep`."""
-        scale = choose_scale(scale)
-        blocks = self.blocks_at(scale, overrides, seeds, samples)
+        scale, own = choose_scale(scale), dataclasses.replace(self)  # Its schema takes in the overrides' names.
+        blocks = own.blocks_at(scale, overrides, seeds, samples)
         dataset = data if isinstance(data, Dataset) else self.load_data(data)
-        return self.sweep(blocks, scale, dataset, notes or {}, **options)
+        return own.sweep(blocks, scale, dataset, notes or {}, **options)
 
     def sweep(self, grid: Any, scale: str, dataset: Dataset, notes: Mapping[str, Any], **options: Any) -> "Results":
         """The last step of `run`, for a caller that has made the grid and loaded the data."""

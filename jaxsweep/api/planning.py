@@ -21,6 +21,7 @@ from jaxsweep.values.digests import digest
 
 # A group that is expected to compute for longer than this keeps its constants, which the compiler may make use of.
 _MERGED_SECONDS = 20
+_COMPILED_BYTES = 2**20  # Unless they are larger than this, as every such program would hold its own at once.
 # Beside a longer step of all its runs, a program's wait for the host is not worth compiling the step twice.
 _SHORT_STEP_SECONDS = 0.01
 
@@ -71,17 +72,21 @@ class Planner:
 
     def _is_long(self, wanted: Wanted) -> bool:
         program, machine = wanted.member.program, self._machine_for(wanted.member.program.settings)
+        constants = program.recording.constants
+        if sum(constants[slot].nbytes for slot in wanted.member.changed) > _COMPILED_BYTES:
+            return False
         seconds = tuner.guessed_seconds(program.cost, wanted.member.steps, machine.platform)
         return seconds * len(wanted.group) / len(machine.devices) > _MERGED_SECONDS
 
     def _program(self, member: Member, is_merged: bool, runs: int) -> Program:
         """The member's own program, or one in which the constants that differ among several are inputs."""
         base = member.program
-        fixed, slots = ({}, tuple(sorted(self._slots[base.key]))) if is_merged else (member.changed, ())
+        slots = tuple(sorted({*base.tickets, *(self._slots[base.key] if is_merged else ())}))
         key = base.key, slots if is_merged else member.trajectory
         if key not in self._programs:
             machine = self._machine_for(base.settings)
             with configured(base.settings, machine.devices[0]):
+                fixed = {slot: member.constant(slot) for slot in member.changed if slot not in slots}
                 program = base.with_constants(fixed, slots)
             step_seconds = tuner.guessed_seconds(base.cost, runs, machine.platform) / len(machine.devices)
             if machine.platform.steps_at_once > 1 and base.settings.steps and step_seconds < _SHORT_STEP_SECONDS:
@@ -94,7 +99,8 @@ class Planner:
         for place, part in enumerate(parts):
             group, count = part.wanted.group.take(part.rows), len(part.rows)
             trajectories = group.trajectories() if span.steps else group.identities
-            chunks.append(Chunk(group.identities, trajectories, np.full(count, place), group.inputs, np.zeros(count)))
+            inputs = part.wanted.member.inputs(group.inputs)
+            chunks.append(Chunk(group.identities, trajectories, np.full(count, place), inputs, np.zeros(count)))
         groups, members = [part.wanted.group for part in parts], [part.wanted.member for part in parts]
         keeps: Literal["always", "if small", "never"] = "never"
         if span.until < span.steps or any(part.is_followed for part in parts):

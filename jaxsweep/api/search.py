@@ -11,7 +11,7 @@ import pandas as pd
 from jaxsweep.api.session import Session
 from jaxsweep.api.space import Space
 from jaxsweep.describe.axes import Seeds
-from jaxsweep.describe.grid import Runs, as_blocks, distinct, expand
+from jaxsweep.describe.grid import Runs, as_blocks, expand
 from jaxsweep.errors import ConfigError, require, require_count, require_flag, unknown
 from jaxsweep.read.results import Results
 from jaxsweep.report.statistics import rank
@@ -58,10 +58,8 @@ def _say_refused(session: Session, reasons: list[str], any_left: bool) -> None:
 def _require_metric(session: Session, runs: Runs, metric: str) -> None:
     session.trace(runs, searching=True)
     for program in session.catalog.programs():
-        if metric not in program.layout.metrics and metric not in [
-            NORMALIZED + name for name in session.aims.reference or ()
-        ]:
-            raise unknown("metric", metric, program.layout.metrics)
+        if metric not in (*program.outputs.metrics, *(NORMALIZED + name for name in session.aims.reference or ())):
+            raise unknown("metric", metric, program.outputs.metrics)
 
 
 def _objective(session: Session, results: Results, metric: str, maximize: bool | None) -> tuple[str, bool]:
@@ -77,7 +75,9 @@ def _ranked(
     session: Session, results: Results, runs: Runs, metric: str, maximize: bool
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """Each run's configuration, and those configurations in order. A pruned run is as good as a finished one."""
-    configuration = distinct([code for name, code in runs.codes.items() if name not in session.over], len(runs))[1]
+    # Numbered in an order that the order of the grid's keys does not change, as that number breaks a tie.
+    codes = [runs.codes[name] for name in sorted(runs.codes) if name not in session.over]
+    configuration = np.unique(np.stack([np.zeros(len(runs), int), *codes], 1), axis=0, return_inverse=True)[1].ravel()
     table = results.table.reindex(columns=["seed", "status", metric, *session.over])
     table = table.replace({"status": {"pruned": "ok"}}).assign(_configuration=configuration)
     return configuration, rank(table, ["_configuration"], metric, maximize, session.over)
@@ -104,7 +104,7 @@ class Halving:
         _say_refused(session, refused, any_left=len(runs) > 0)
         _require_metric(session, runs, self.metric)
         session.point_out_idle_axes(runs)
-        stepped = all(program.settings.steps for program in session.catalog.programs())
+        stepped = all(settings.steps for settings in session.catalog.settings())
         require(stepped, "Halving needs a jaxsweep.Task with steps: a plain function cannot be stopped early.")
         rounds = []
         for rung in reversed(range(self.rungs)):

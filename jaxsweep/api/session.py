@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 import io
 import math
+import sys
 import time
+import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +21,7 @@ from jaxsweep.api.planning import Planner, Wanted
 from jaxsweep.compile import curves
 from jaxsweep.compile.catalog import Catalog, Outcome
 from jaxsweep.compile.inputs import Shared
-from jaxsweep.compile.program import Member
+from jaxsweep.compile.program import Direct, Member
 from jaxsweep.describe.grid import Runs
 from jaxsweep.describe.groups import Group
 from jaxsweep.describe.schema import Schema
@@ -30,7 +32,7 @@ from jaxsweep.listen.tally import Tally
 from jaxsweep.listen.tracking.listener import Tracking
 from jaxsweep.read.results import Results
 from jaxsweep.report import repeats
-from jaxsweep.schedule import events, machine
+from jaxsweep.schedule import direct, events, machine
 from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.hosts import Hosts
 from jaxsweep.schedule.scheduler import Scheduler, TooLargeError
@@ -39,7 +41,8 @@ from jaxsweep.store.versions import Evidence
 from jaxsweep.values.aims import Aims
 from jaxsweep.values.digests import digest
 
-_PREVIEWED = ["program", "runs", "stored", "chunk_width", "memory", "exception"]
+_PREVIEWED = ["program", "runs", "stored", "chunk_width", "memory", "not_batched", "exception"]
+_CONSTANTS_SHARE = 0.25  # Of the host's memory budget, for the constants of merged programs.
 Outcomes = Sequence[tuple[Group, Outcome]]
 
 
@@ -69,11 +72,13 @@ class Session:
         self.schema, self.name, self._store, self._notes, self._hosts = schema, name, store, notes, hosts
         # By whether they are for double precision, which a TPU leaves to its host.
         self._machines = {each: machine.Machine.of(options.devices, options.memory, each) for each in (False, True)}
-        shared = Shared(data)
+        self._shared = shared = Shared(data)
         self._planner = Planner(lambda settings: self._machines[settings.float64], options.lasting)
         self._trajectories: set[str] = set()
         self._values: dict[str, dict[str, Any]] = {}
-        self.catalog = Catalog(schema, shared, lambda settings: self._machines[settings.float64].devices[0])
+        self._reasons: set[str] = set()
+        memory, nonce = int(_CONSTANTS_SHARE * self._machines[False].host_budget), hosts.share(lambda: uuid.uuid4().hex)
+        self.catalog = Catalog(schema, shared, lambda each: self._machines[each.float64].devices[0], memory, nonce)
         self._scheduler = Scheduler(shared.arrays, options.chunk_size, watched=options.track is not None)
         self.tally, self._saving = Tally(), Saving(store)
         self._listeners: list[events.Listener] = [self._saving, self.tally, Failures(name)]
@@ -91,7 +96,7 @@ class Session:
         return [name for name in self.aims.over or () if name in self.schema.fields]
 
     def about(self) -> dict[str, Any]:
-        settings = [program.settings for program in self.catalog.programs()]
+        settings = self.catalog.settings()
         return {
             "task": self.schema.path,
             "fields": self.schema.shown,
@@ -109,7 +114,7 @@ class Session:
         with self._timing("plan"):
             outcomes = self.catalog.look_up(runs)
         if not searching:
-            if not self.catalog.programs():
+            if not self.catalog.settings():
                 raise next(outcome for _, outcome in outcomes if isinstance(outcome, Exception))
             self.point_out_idle_axes(runs)
         return outcomes
@@ -126,14 +131,20 @@ class Session:
         plan = self._planner.assignments(list(wanted.values()), everything, searching=False)
         rows = [self._previewed(each.title, [wanted[member] for member in each.members]) for each in plan]
         for group, outcome in outcomes:
+            row = {"program": group.title, "runs": len(group), "stored": 0}
             if isinstance(outcome, Exception):
-                rows.append({"program": group.title, "runs": len(group), "stored": 0, "exception": one_line(outcome)})
-        table = pd.DataFrame([{"chunk_width": 0, "memory": 0, "exception": ""} | row for row in rows])
+                rows.append(row | {"exception": one_line(outcome)})
+            elif isinstance(outcome, Direct):
+                rows.append(row | {"chunk_width": 1, "not_batched": outcome.reason})
+        table = pd.DataFrame(
+            [{"chunk_width": 0, "memory": 0, "not_batched": "", "exception": ""} | row for row in rows]
+        )
         return table.replace({"program": {"": self.name}})[_PREVIEWED]
 
     def _previewed(self, title: str, wanted: Sequence[Wanted]) -> dict[str, Any]:
         missing, runs = list(map(self._missing, wanted)), sum(len(each.group) for each in wanted)
         row: dict[str, Any] = {"program": title, "runs": runs, "stored": runs - sum(len(m.rows) for m in missing)}
+        row["not_batched"] = wanted[0].member.program.solitary
         line = events.Line(lambda event: None, self._saving.restore, self._saving.recall)
         try:
             for first in self._planner.assignments(wanted, missing, searching=False)[:1]:
@@ -149,8 +160,8 @@ class Session:
         """
         outcomes, manifest = self.trace(runs, searching), Manifest(runs, until)
         wanted = _wanted(outcomes, until)
-        metrics = [metric for program in self.catalog.programs() for metric in program.layout.metrics]
-        self._said.require_names(self.schema.shown, metrics or None)
+        self._said.require_names(self.schema.shown, self.catalog.metrics())
+        self._point_out_obstacles(len(runs))
         if self.aims.reference:
             repeats.require_scores(pd.DataFrame(runs.columns()), self.over, self.aims.reference)
         for name, values in runs.behind_labels().items():
@@ -158,19 +169,41 @@ class Session:
         self._trajectories.update(each.member.trajectory for each in wanted if each.member.steps)
         for group, member, last in wanted:
             manifest.add(group, _base=member.name, _program=member.name_at(last))
+        called = []
         for group, outcome in outcomes:
             if isinstance(outcome, Exception):
                 manifest.add(group, exception=one_line(outcome))
+            elif isinstance(outcome, Direct):
+                last, where = math.ceil(until * outcome.steps), self._machines[outcome.settings.float64]
+                manifest.add(group, _base=outcome.name, _program=outcome.name_at(last))
+                called += [direct.DirectRun(group, place, outcome, last, where) for place in range(len(group))]
+        called = sorted(called, key=lambda run: run.row)
 
         with self._timing("plan"):
             opening = self._hosts.share(lambda: self._open(manifest, outcomes, wanted))
-            assignments = self._assignments(opening, outcomes, wanted, searching)
+            assignments = self._assignments(opening, outcomes, wanted, len(called), searching)
         try:
             with self._hosts.serving(self._emit, self._saving.restore, self._saving.recall) as stand_ins:
                 self._scheduler.run(assignments, events.Line(*stand_ins), searching, tolerant=self._hosts.count == 1)
+                direct.compute(called[self._hosts.rank :: self._hosts.count], runs, self._shared, stand_ins[0])
         finally:
             self._emit(events.Ended())
         return self._results(manifest, searching)
+
+    def _point_out_obstacles(self, runs: int) -> None:
+        """One line for each thing that keeps runs from being batched, or cores from being used."""
+        lines = [
+            f"{each.reason}, so such runs are called one at a time, and never reused" for each in self.catalog.direct()
+        ]
+        lines += [
+            f"{each.solitary}, so such runs go one at a time" for each in self.catalog.programs() if each.solitary
+        ]
+        for line in lines:
+            if self._hosts.leads and line not in self._reasons:
+                self._reasons.add(line)
+                print(f"{self.name}: {line}.", file=sys.stderr, flush=True)
+        if runs > 1 and self.catalog.programs():
+            machine.point_out_idle_cores()
 
     def _emit(self, event: events.Event) -> None:
         with self._timing("store"):
@@ -194,8 +227,8 @@ class Session:
         rows = manifest.rows()
         sweeps.record(self._store, self.name, rows, self.about())
         self.tracking.expect(rows, self.schema.shown)
-        names = [(each.member.name, each.member.trajectory) for each in wanted]
-        return events.Opening(_summary(outcomes), names, list(map(self._missing, wanted)))
+
+        return events.Opening(_summary(outcomes), list(map(self._missing, wanted)))
 
     def _missing(self, wanted: Wanted) -> events.Missing:
         group, member, until = wanted
@@ -206,20 +239,16 @@ class Session:
         return events.Missing(rows, self._saving.states(member.trajectory).latest(runs, until, stride))
 
     def _assignments(
-        self, opening: events.Opening, outcomes: Outcomes, wanted: Sequence[Wanted], searching: bool
+        self, opening: events.Opening, outcomes: Outcomes, wanted: Sequence[Wanted], called: int, searching: bool
     ) -> list[Assignment]:
         """This host's. On the leader, it also tells the listeners what is ahead."""
         faults = [(group, one_line(outcome)) for group, outcome in outcomes if isinstance(outcome, Exception)]
         if not self._hosts.leads and opening.summary != _summary(outcomes):
             raise ConfigError(f"The hosts have different code, data or grids. {faults[0][1] if faults else ''}")
-        # A program that is never reused has other names on each host, and the leader's count.
-        named = [
-            each._replace(member=dataclasses.replace(each.member, name=name, trajectory=trajectory))
-            for each, (name, trajectory) in zip(wanted, opening.names, strict=True)
-        ]
-        whole, count = self._planner.assignments(named, opening.missing, searching), self._hosts.count
+        whole, count = self._planner.assignments(wanted, opening.missing, searching), self._hosts.count
         if self._hosts.leads:
             runs, work = sum(len(each.runs) for each in whole), sum(len(each.runs) * each.work for each in whole)
+            runs, work = runs + called, work + called * direct.WORK
             self._emit(events.Queued(runs, work, sum(min(count, len(each.runs)) for each in whole), count))
             for group, cause in faults:
                 self._emit(events.Failed(group.title, group.identities, cause))

@@ -21,7 +21,7 @@ class Space:
         self._axes: list[dict[str, Any]] = [
             {
                 name: entry if isinstance(entry, Uniform | Tied) else schema.field(name).axis(entry)
-                for name, entry in block.grid.items()
+                for name, entry in sorted(block.grid.items())
             }
             for block in blocks
         ]

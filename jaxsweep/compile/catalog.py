@@ -2,35 +2,37 @@
 
 import contextlib
 import dataclasses
-import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
 import jaxlib
+import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import forms, inputs, jaxprs, pointers
-from jaxsweep.compile.diagnosis import Trial, UntraceableError
+from jaxsweep.compile import forms, inputs, jaxprs, ladder, pointers
+from jaxsweep.compile.constants import Shelf
 from jaxsweep.compile.health import Health
-from jaxsweep.compile.outputs import Layout
-from jaxsweep.compile.program import Member, Program
+from jaxsweep.compile.ladder import Ladder, Split, Traced, Untraceable
+from jaxsweep.compile.outputs import Outputs
+from jaxsweep.compile.owning import is_same
+from jaxsweep.compile.program import Direct, Member, Program
 from jaxsweep.compile.recording import Recording
 from jaxsweep.describe.grid import Runs
 from jaxsweep.describe.groups import Group, group
 from jaxsweep.describe.schema import Schema
-from jaxsweep.describe.settings import Settings, deciding_fields
-from jaxsweep.errors import SweepWarning
+from jaxsweep.describe.settings import Settings
+from jaxsweep.errors import ConfigError, SweepWarning
 from jaxsweep.values import fingerprints, labels
 from jaxsweep.values.digests import digest
 
 # It is part of every program's digest. Raise it when `stages`, `curves` or `health` give a stored run another result.
-REVISION = 1
+REVISION = 2
 # JAX's options that change what the same code computes.
 OPTIONS = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable", "jax_default_matmul_precision")
 _MANY_TRACES = 500
-Outcome = Member | Exception
+Outcome = Member | Direct | Exception
 
 
 @contextlib.contextmanager
@@ -43,19 +45,23 @@ def configured(settings: Settings, device: Any) -> Iterator[None]:
 class Catalog:
     """`device_for` gives a device that runs with some settings will use.
 
+    `memory` is the bytes that merged constants may take, and `nonce` a text that is new in each sweep.
+
     Attributes:
         digests: For each group so far, a digest of its program.
         code: Digests of the task's Python code with its data, and of each function or object among the values.
         parts: The parts of that code and JAX's options by name, to say what differs between two versions.
     """
 
-    def __init__(self, schema: Schema, shared: inputs.Shared, device_for: Callable[[Settings], Any]) -> None:
+    def __init__(
+        self, schema: Schema, shared: inputs.Shared, device_for: Callable[[Settings], Any], memory: int, nonce: str
+    ) -> None:
         self._schema, self._shared, self._device_for = schema, shared, device_for
-        self._outcomes: dict[Hashable, tuple[Group, Outcome]] = {}
-        self._unbatched: dict[Hashable, list[str]] = {}
-        self._programs: dict[Hashable, tuple[Program, bool]] = {}  # Each with whether its runs can go on.
+        self._tracing, self._shelf = ladder.Tracing(schema, shared), Shelf(memory)
+        self._outcomes: dict[Hashable, tuple[Group, Outcome | Split]] = {}
+        self._programs: dict[Hashable, Program] = {}
         self._checked_precisions: set[bool] = set()
-        self._options, self._nonce = list(map(unstable.option, OPTIONS)), uuid.uuid4().hex
+        self._options, self._nonce = list(map(unstable.option, OPTIONS)), nonce
         self.digests: dict[str, str] = {}
         code = schema.code()
         self.code = {"": digest(repr((code.digest, self._options)))}
@@ -64,33 +70,46 @@ class Catalog:
         forms.forget()
 
     def programs(self) -> list[Program]:
-        return [program for program, _ in self._programs.values()]
+        return list(self._programs.values())
+
+    def direct(self) -> list[Direct]:
+        return [outcome for _, outcome in self._outcomes.values() if isinstance(outcome, Direct)]
+
+    def settings(self) -> list[Settings]:
+        return [*(program.settings for program in self.programs()), *(each.settings for each in self.direct())]
+
+    def metrics(self) -> list[str] | None:
+        """Those of all its groups. None while they are not known, as for runs that are called as they are."""
+        found = [metric for program in self.programs() for metric in program.outputs.metrics]
+        return None if self.direct() or not self._programs else list(dict.fromkeys(found))
 
     def idle_axes(self, runs: Runs) -> Iterator[str]:
         traced = [(each, outcome) for each, outcome in self._outcomes.values() if isinstance(outcome, Member)]
-        return pointers.idle_axes(runs, traced)
+        return iter(()) if self.direct() else pointers.idle_axes(runs, traced)
 
     def look_up(self, runs: Runs) -> list[tuple[Group, Outcome]]:
-        """The groups of some runs, each as a member of a program or with the error that tracing it raised."""
+        """The groups of some runs, each as a member of a program, to be called as it is, or with its error."""
         found = [pair for each in group(runs) for pair in self._resolved(runs, each, [])]
         for each, outcome in found:
             if isinstance(outcome, Member):
                 with configured(outcome.program.settings, self._device_for(outcome.program.settings)):
-                    inputs.require_fit(each)
+                    inputs.require_fit(each, outcome.program.inputs.values)
         return found
 
     def _resolved(self, runs: Runs, each: Group, unbatched: list[str]) -> Iterator[tuple[Group, Outcome]]:
         """The group itself, or its parts if it turns out to need the Python values of some batched fields."""
-        if each.signature not in self._outcomes and each.signature not in self._unbatched:
-            found = self._traced(each)
-            if isinstance(found, list):
-                self._unbatched[each.signature] = found
-            else:
-                self._outcomes[each.signature] = each.take(slice(1)), found
-        if each.signature in self._outcomes:
-            yield each, self._outcomes[each.signature][1]
+        if each.signature not in self._outcomes:
+            self._outcomes[each.signature] = each.take(slice(1)), self._traced(each)
+        outcome = self._outcomes[each.signature][1]
+        if isinstance(outcome, Member):
+            regular = outcome.arithmetic.is_regular(each.inputs.values, len(each))
+            if not regular.all():  # What Python makes of an infinity or a division by zero, only Python can say.
+                yield from [(each.take(np.flatnonzero(regular)), outcome)] if regular.any() else []
+                each, outcome = each.take(np.flatnonzero(~regular)), Split(sorted(outcome.arithmetic.fields))
+        if not isinstance(outcome, Split):
+            yield each, outcome
             return
-        unbatched = [*unbatched, *self._unbatched[each.signature]]
+        unbatched = [*unbatched, *outcome.fields]
         parts = group(runs.take(each.rows), unbatched)
         if len(parts) > _MANY_TRACES:
             warnings.warn(
@@ -105,14 +124,11 @@ class Catalog:
                 runs, dataclasses.replace(part, rows=each.rows[part.rows], title=title), unbatched
             )
 
-    def _traced(self, each: Group) -> Outcome | list[str]:
-        """A fault of this group is its outcome, and one that all groups would have is raised. A list names fields."""
-        if deciding := deciding_fields(self._schema, each):
-            return deciding
-        try:
-            settings = Settings.of(self._schema, each.example)
-        except Exception as error:
-            return error
+    def _traced(self, each: Group) -> Outcome | Split:
+        """A fault of this group is its outcome, and one that all groups would have is raised."""
+        settings = ladder.settings_of(self._schema, each)
+        if not isinstance(settings, Settings):
+            return settings
         for name, label in each.static.items():
             if not labels.is_plain(each.example[name]):
                 self.code.setdefault(f"{name}={label}", fingerprints.fingerprint(each.example[name]).digest)
@@ -121,58 +137,55 @@ class Catalog:
             if settings.float64 not in self._checked_precisions:
                 self._shared.require_fit()
                 self._checked_precisions.add(settings.float64)
-            trial = Trial(self._schema, each.example, settings, each.shapes(), self._shared)
+            rung = Ladder(self._tracing, each, settings).rung()
+            if isinstance(rung, Split | Exception):
+                return rung
             try:
-                recording = trial.recorded()
-            except UntraceableError:
-                raise
-            except Exception as error:
-                return trial.python_fields(error) or error
-            try:
-                found = self._member(trial, recording, device.platform)
-            except UntraceableError:
-                raise
-            except Exception as error:
+                found = self._outcome(rung, settings, device.platform)
+            except ConfigError as error:
                 return error
-        if isinstance(found, Member):
-            # A callback's code is not in the digest.
-            computed = found.digest if found.name == found.digest else found.digest + self.code[""]
-            # Another platform or JAX gives another digest, which is no sign that the task has changed.
-            where = f"{device.platform} {jaxlib.__version__} {each.description}"
-            self.digests[digest(where)] = digest(each.description + computed)
+        # The code of a callback, or of a run that is called as it is, is in no digest of a program.
+        is_whole = isinstance(found, Member) and found.name == found.digest
+        computed = getattr(found, "digest", "") + ("" if is_whole else self.code[""])
+        # Another platform or JAX gives another digest, which is no sign that the task has changed.
+        where = f"{device.platform} {jaxlib.__version__} {each.description}"
+        self.digests[digest(where)] = digest(each.description + computed)
         return found
 
-    def _member(self, trial: Trial, recording: Recording, platform: str) -> Member | list[str]:
-        settings = trial.settings._replace(steps=min(1, trial.settings.steps))
-        form = digest(repr((REVISION, jaxlib.__version__, self._options, platform, settings, recording.form)))
-        signature = tuple((name, shape.shape, shape.dtype) for name, shape in trial.inputs.values.items())
-        # Two callbacks may differ in what they close over, so a program that has one serves one group.
-        key = form, signature, len(self._outcomes) if _calls_out(recording) else None
-        if key not in self._programs:
-            can_go_on = trial.can_go_on(recording)
-            if misread := trial.misread_choices() or trial.trained_floats(recording):
-                return misread
-            health = Health.of(recording, self._shared)
-            layout = Layout.of(self._schema, settings, recording.results, health)
-            name = digest(repr((form, len(self._programs))))
-            program = Program(name, settings, recording, health, layout, trial.inputs, self._shared.shapes())
-            self._programs[key] = program, can_go_on
-        program, can_go_on = self._programs[key]
+    def _outcome(self, rung: Traced | Untraceable, settings: Settings, platform: str) -> Member | Direct:
+        if isinstance(rung, Untraceable):
+            return Direct(rung.reason, settings, settings.steps, digest(self._nonce))
+        recording, steps = rung.recording, settings.steps
+        form = digest(
+            repr((REVISION, jaxlib.__version__, self._options, platform, settings.of_program, recording.form))
+        )
+        program = self._program(form, recording, settings.of_program)
         pairs = enumerate(zip(recording.constants, program.recording.constants, strict=True))
-        changed = {slot: own for slot, (own, first) in pairs if own is not first and own.tobytes() != first.tobytes()}
-        trajectory, steps = digest(form + recording.outline), trial.settings.steps
+        changed = {slot: self._shelf.put(own) for slot, (own, first) in pairs if not is_same(own, first)}
+        trajectory = digest(form + recording.outline)
         whole = digest(f"{trajectory} {steps}")
-        if not _is_opaque(recording):
-            return Member(program, changed, steps, whole, whole, trajectory, can_go_on)
+        if not any(map(jaxprs.is_opaque, recording.equations() if _may_call_out(recording) else ())):
+            return Member(program, changed, recording.arithmetic, steps, whole, whole, trajectory, rung.can_go_on)
         message = "calls back into Python or a library of its own, where a change cannot be seen"
         warnings.warn(f"{self._schema.name} {message}, so its runs are never reused.", SweepWarning, stacklevel=2)
-        name, trajectory = (digest(self._nonce + program.key + each) for each in (whole, trajectory))
-        return Member(program, changed, steps, whole, name, trajectory, can_go_on=False)
+        name, trajectory = (digest(f"{self._nonce} {len(self._outcomes)} {each}") for each in (whole, trajectory))
+        return Member(program, changed, recording.arithmetic, steps, whole, name, trajectory, can_go_on=False)
+
+    def _program(self, form: str, recording: Recording, settings: Settings) -> Program:
+        signature = tuple((name, shape.shape, shape.dtype) for name, shape in recording.inputs.values.items())
+        # Two callbacks may differ in what they close over, so one that has no ticket serves one group.
+        key = form, signature, len(self._outcomes) if _calls_out(recording) else None
+        if key not in self._programs:
+            health = Health.of(recording, self._shared)
+            outputs = Outputs.of(self._schema, settings, recording.results, health.results, bool(recording.metrics))
+            name = digest(repr((form, len(self._programs))))
+            self._programs[key] = Program(name, settings, recording, health, outputs, self._shared.shapes())
+        return self._programs[key]
 
 
 def _calls_out(recording: Recording) -> bool:
     return any(form.calls_out for form in recording.forms)
 
 
-def _is_opaque(recording: Recording) -> bool:
-    return _calls_out(recording) and any(map(jaxprs.is_opaque, recording.equations()))
+def _may_call_out(recording: Recording) -> bool:
+    return _calls_out(recording) or any(isinstance(constant, forms.Ticket) for constant in recording.constants)

@@ -50,13 +50,14 @@ def added(curve: Curve, index: jax.Array, stride: jax.Array, value: jax.Array) -
     return Sparse(jnp.where(here, value, curve.values), jnp.where(here, index + 1, curve.steps), curve.seen + present)
 
 
-def thinned(curve: Curve, step: int, old: int, new: int) -> Curve:
-    """Stacked curves, as they would stand after `step` steps with the stride `new` in place of `old`."""
+def thinned(curve: Curve, reached: Any, old: int, new: int) -> Curve:
+    """Stacked curves that have each `reached` some step, as they would be with the stride `new` in place of `old`."""
     sparse = isinstance(curve, Sparse)
     before = curve.values[:, 1] if sparse else curve
     values, steps = np.full_like(before, np.nan), np.zeros(before.shape, np.int32)
-    for stretch in range(math.ceil(step / old)):
-        rows, place = ~np.isnan(before[:, stretch]) if sparse else slice(None), stretch * old // new
+    for stretch in range(math.ceil(np.max(reached) / old)):
+        is_taken = ~np.isnan(before[:, stretch]) if sparse else np.full(len(before), True)
+        rows, place = is_taken & (stretch * old < reached), stretch * old // new
         values[rows, place] = before[rows, stretch]
         if sparse:
             steps[rows, place] = curve.steps[rows, 1, stretch]

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -26,13 +27,17 @@ _unknown: set[str] = set()
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """`lanes` runs on each of some devices, together or `in_turn`. The `uniform` inputs are the same in all of them."""
+    """`lanes` runs on each of some devices, together or `in_turn`. The `uniform` inputs are the same in all of them.
+
+    One that goes `alone` is a single run, which places its work on the devices as it would under a plain `jax.jit`.
+    """
 
     lanes: int
     devices: tuple[Any, ...]
     uniform: frozenset[str]
     in_turn: bool
     platform: Platform = dataclasses.field(compare=False)
+    alone: bool = False
 
     @property
     def width(self) -> int:
@@ -49,6 +54,8 @@ class Batch:
         return self._placed(tree, ALL)
 
     def _placed(self, tree: Any, spec: PartitionSpec) -> Any:
+        if self.alone:
+            return jax.tree.map(jnp.asarray, tree)
         sharding = self.sharding(spec)
 
         def place(leaf: np.ndarray) -> jax.Array:
@@ -95,6 +102,8 @@ class Executables:
 
 def traced(program: Program, stage: Stage, batch: Batch) -> Any:
     """A stage for a whole batch, ready to be lowered."""
+    if batch.alone:
+        return _traced_alone(stage)
     platform = batch.platform
     used_once = stage is not program.hot and batch.lanes <= platform.lanes_in_turn and sharing.SEED not in batch.uniform
     would_hang = platform.lapack_can_hang and batch.lanes > stage.safe_lanes
@@ -130,6 +139,18 @@ def _compiled(lowered: Any, effort: Effort) -> Any:
             raise
         _unknown.add(unknown[1])
         return _compiled(lowered, effort)
+
+
+def _traced_alone(stage: Stage) -> Any:
+    specs = _SPECS[: len(stage.arguments)]
+
+    def each(function: Callable[[Any], Any], given: Any) -> list[Any]:
+        return [jax.tree.map(function, tree) if spec == EACH else tree for tree, spec in zip(given, specs, strict=True)]
+
+    def one_lane(*given: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[None], stage.alone(*each(lambda leaf: leaf[0], given)))
+
+    return jax.jit(one_lane).trace(*each(lambda a: jax.ShapeDtypeStruct((1, *a.shape), a.dtype), stage.arguments))
 
 
 def _traced(stage: Stage, batch: Batch, varying: tuple[Any, ...] | None) -> Any:

@@ -12,11 +12,6 @@ from jaxsweep.compile import jaxprs
 
 Marks = list[bool]
 
-_MOVES = {
-    *("broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice", "dynamic_update_slice"),
-    *("gather", "max", "min", "neg", "pad", "reshape", "rev", "scatter", "select_n", "slice", "sort", "split"),
-    *("squeeze", "stack", "stop_gradient", "tile", "transpose", "unstack"),
-}
 _MIXES = ("reduce_", "dot_general", "conv_general_dilated", "fft")
 
 
@@ -102,15 +97,8 @@ def _holds(test: Callable[[np.ndarray], Any]) -> Callable[[Any], bool]:
 
 def _unmixed(eqn: Any, marked: bool) -> bool:
     """A constant that a sum or a product has spread is no longer where its author put it."""
-    return marked and not eqn.primitive.name.startswith(_MIXES)
-
-
-def _is_ratio(eqn: Any, marked: bool) -> bool:
-    by_constant = any(isinstance(var, unstable.Literal) for var in eqn.invars)
-    if eqn.primitive is jax.lax.div_p and not by_constant:
-        return bool(eqn.invars[1].aval.shape == eqn.outvars[0].aval.shape)
-    scales = by_constant and eqn.primitive in (jax.lax.mul_p, jax.lax.div_p)
-    return marked and (scales or eqn.primitive.name in _MOVES)
+    holds_floats = any(jax.dtypes.issubdtype(var.aval.dtype, np.inexact) for var in eqn.outvars if jaxprs.size(var))
+    return marked and holds_floats and not eqn.primitive.name.startswith(_MIXES)
 
 
 DEPENDENCE = Flow(lambda value: False, lambda eqn, marked: marked or jaxprs.is_opaque(eqn), control=True)
@@ -119,8 +107,5 @@ DEPENDENCE = Flow(lambda value: False, lambda eqn, marked: marked or jaxprs.is_o
 PADDING = Flow(_holds(np.isnan), _unmixed)
 """Where a NaN that is written as a constant can end up."""
 
-BOUNDS = Flow(_holds(np.isinf), _unmixed)
-"""Where an infinity that is written as a constant can end up, as a mask or a best value so far does."""
-
-RATIOS = Flow(lambda value: False, _is_ratio)
-"""Where a quotient ends up as it is. It may be 0 / 0, as the mean over an empty class or episode is."""
+BOUNDS = Flow(_holds(np.isinf), lambda eqn, marked: _unmixed(eqn, marked) or eqn.primitive is jax.lax.log_p)
+"""Where an infinity that is written as a constant or as the logarithm of zero can end up, as a mask does."""

@@ -3,8 +3,9 @@
 import enum
 import functools
 import hashlib
+import itertools
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,12 +19,48 @@ from jaxsweep.values import digests
 _PLAIN = (type(None), bool, int, float, str, enum.Enum, np.number, np.dtype, type)
 
 
+class Ticket(np.ndarray):
+    """A constant that stands for a print or a callback, so that programs which differ in those can be one."""
+
+    callback: Callable[..., Any]
+    only_logs: bool
+
+    @classmethod
+    def of(cls, eqn: Any) -> "Ticket":
+        callback = eqn.params.get("callback") or functools.partial(_printed, eqn)
+        ticket = np.array(next(_ticket_numbers), np.int32).view(cls)
+        ticket.callback = _callbacks[int(ticket)] = callback
+        ticket.only_logs = jaxprs.only_logs(eqn)
+        return ticket
+
+
+NO_TICKET = 0  # That of a lane which only fills a chunk.
+_ticket_numbers = itertools.count(1)
+_callbacks: "weakref.WeakValueDictionary[int, Callable[..., Any]]" = weakref.WeakValueDictionary()
+_CALLBACK = -1  # The place of an equation's ticket among its operands.
+
+
+def _printed(eqn: Any, *values: Any) -> None:
+    unstable.bind(eqn, values)
+
+
+def _redeemed(ticket: Any, *values: Any) -> Any:
+    return None if int(ticket) == NO_TICKET else _callbacks[int(ticket)](*values)
+
+
+def _with_ticket(eqn: Any, ticket: Any, values: Sequence[Any]) -> Sequence[Any]:
+    if not jaxprs.only_logs(eqn):
+        return jax.pure_callback(_redeemed, [var.aval for var in eqn.outvars], ticket, *values)
+    jax.debug.callback(_redeemed, ticket, *values, ordered=unstable.is_ordered(eqn))
+    return []
+
+
 class Form(NamedTuple):
     """Attributes:
     digest: Of everything that the program computes, apart from its `constants`.
     constants: The finite numbers and arrays in it that could be inputs. A place in this list is a slot.
     sites: Where each constant stands, or each inner program that has some: its owner, its place there, and its form.
-    calls_out: Whether it has a callback, whose code no digest covers.
+    calls_out: Whether it has a callback whose code neither the digest nor a `Ticket` covers.
     """
 
     digest: str
@@ -48,8 +85,15 @@ def of(closed: Any, names: Sequence[str] | None = None) -> Form:
 def constants_digest(constants: Sequence[Any]) -> str:
     digest = hashlib.sha256()
     for constant in constants:
-        digest.update(np.ascontiguousarray(constant).tobytes())
+        if not isinstance(constant, Ticket):
+            digest.update(np.ascontiguousarray(constant).reshape(-1).view(np.uint8).data)
     return digests.short(digest)
+
+
+def computation(closed: Any) -> tuple[str, str]:
+    """Equal for two inner programs that give the same outputs."""
+    form = _inner_form(closed)
+    return form.digest, constants_digest(form.constants)
 
 
 def exactly(closed: Any) -> Hashable:
@@ -69,11 +113,6 @@ def _inner_form(closed: Any) -> Form:
     return _inner_forms[jaxpr]
 
 
-@functools.lru_cache(4096)
-def _type(aval: Any) -> str:
-    return f"{aval.dtype}{aval.shape}" if hasattr(aval, "dtype") else str(aval)
-
-
 class _Walk:
     def __init__(self, closed: Any, names: Sequence[str] | None) -> None:
         self.jaxpr = jaxprs.opened(closed)
@@ -82,12 +121,13 @@ class _Walk:
         consts = getattr(closed, "consts", ())
         consts = () if any(map(unstable.is_tracer, consts)) else consts
         inputs = [*self.jaxpr.constvars[len(consts) :], *self.jaxpr.invars]
-        self.parts: list[Any] = [[_type(var.aval) for var in inputs] if names is None else []]
+        self.parts: list[Any] = [[unstable.type_of(var) for var in inputs] if names is None else []]
         self.constants: list[np.ndarray] = []
         self.sites: list[tuple[Any, int, Form | None]] = []
         self.calls_out = False
+        types = list(map(unstable.type_of, inputs))
         self._names: dict[Any, Any] = {
-            var: -1 - place if names is None else (names[place], _type(var.aval)) for place, var in enumerate(inputs)
+            var: -1 - place if names is None else (names[place], types[place]) for place, var in enumerate(inputs)
         }
         self._consts = dict(zip(self.jaxpr.constvars, enumerate(consts), strict=False))
         self._count = 0
@@ -98,37 +138,43 @@ class _Walk:
 
     def atom(self, var: Any, owner: Any, place: int) -> Any:
         if isinstance(var, unstable.Literal):
-            return self._constant(var.val, var.aval, owner, place)
+            return self._constant(var.val, var, owner, place)
         if var not in self._names:
             index, value = self._consts[var]
-            kind = value if isinstance(value, jaxprs.Handed) else self._constant(value, var.aval, "const", index)
-            self._names[var] = self._next(), kind, _type(var.aval)
+            kind = value if isinstance(value, jaxprs.Handed) else self._constant(value, var, "const", index)
+            self._names[var] = self._next(), kind, unstable.type_of(var)
         return self._names[var]
 
-    def _constant(self, value: Any, aval: Any, owner: Any, place: int) -> tuple[str, ...]:
+    def _constant(self, value: Any, var: Any, owner: Any, place: int) -> tuple[str, ...]:
+        aval, kind = var.aval, unstable.type_of(var)
         if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
-            return _type(aval), constants_digest([jax.random.key_data(value)])
+            return kind, constants_digest([jax.random.key_data(value)])
         array = np.asarray(value, aval.dtype)
         if array.dtype.kind in "fcV" and not (array.size and array.dtype.itemsize and np.isfinite(array).all()):
-            return _type(aval), constants_digest([array])  # Where NaN and infinity stand decides a run's status.
+            return kind, constants_digest([array])  # Where NaN and infinity stand decides a run's status.
         self.constants.append(array)
         self.sites.append((owner, place, None))
-        return (_type(aval),)
+        return (kind,)
 
     def add(self, eqn: Any) -> None:
         inputs = [self.atom(var, id(eqn), place) for place, var in enumerate(eqn.invars)]
         inner, steers = [], jaxprs.can_rebuild(eqn)
         for place, program in enumerate(jaxprs.inner(eqn)):
             form = _inner_form(program)
-            self.calls_out |= form.calls_out
+            has_fixed_ticket = not steers and any(isinstance(constant, Ticket) for constant in form.constants)
+            self.calls_out |= form.calls_out or has_fixed_ticket
             inner.append(form.digest if steers else (form.digest, constants_digest(form.constants)))
             if steers and form.constants:
                 self.constants += form.constants
                 self.sites.append((id(eqn), place, form))
-        if (jaxprs.calls_out(eqn) and unstable.equinox_messages(eqn) is None) or eqn.primitive.name == "debug_print":
-            self.calls_out = True
+        if jaxprs.only_logs(eqn) or (jaxprs.is_opaque(eqn) and eqn.primitive.name == "pure_callback"):
+            self.constants.append(Ticket.of(eqn))
+            self.sites.append((id(eqn), _CALLBACK, None))
+        else:
+            self.calls_out |= jaxprs.is_opaque(eqn)
         self._names.update((var, self._next()) for var in eqn.outvars)
-        self.parts.append((eqn.primitive.name, _parameters(eqn), inputs, inner, [_type(v.aval) for v in eqn.outvars]))
+        types = list(map(unstable.type_of, eqn.outvars))
+        self.parts.append((eqn.primitive.name, parameters(eqn), inputs, inner, types))
 
 
 def _is_plain(value: Any) -> bool:
@@ -141,14 +187,14 @@ def _shown(value: Any) -> Any:
     return tuple(map(_shown, value)) if isinstance(value, tuple) else None if hasattr(value, "eqns") else value
 
 
-def _parameters(eqn: Any) -> Any:
+def parameters(eqn: Any) -> Any:
     """What tells this use of a primitive from another. If its parameters cannot be read, that is what it lowers to."""
     name, params = eqn.primitive.name, eqn.params
     if eqn.primitive is jax.lax.scan_p:
         return params["length"], params["reverse"]
     if jaxprs.calls_out(eqn):
-        return unstable.equinox_messages(eqn)
-    if jaxprs.called(eqn) is not None or name in ("custom_vmap_call", "debug_print"):
+        return unstable.equinox_messages(eqn), unstable.is_ordered(eqn)
+    if jaxprs.called(eqn) is not None or name == "custom_vmap_call":
         return None
     if name.startswith("random_"):  # A key's type names its generator.
         params = {key: value for key, value in params.items() if key != "impl"} | unstable.random_context(eqn)
@@ -190,6 +236,8 @@ def replay(
         return [operands.get(owner, {}).get(place, value) for place, value in enumerate(values)]
 
     def apply(eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
+        if _CALLBACK in operands.get(id(eqn), ()):
+            return _with_ticket(eqn, operands[id(eqn)][_CALLBACK], replaced(id(eqn), values))
         if id(eqn) not in inner:
             return unstable.bind(eqn, replaced(id(eqn), values))
 

@@ -1,6 +1,7 @@
 """What a program is given, checked against the precision that it computes in. Nothing is narrowed in silence."""
 
 import hashlib
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -21,11 +22,13 @@ class Shared:
     """The data that all runs share, as NumPy arrays.
 
     Attributes:
+        given: The data as the user gave it, for runs that are called as they are.
         padded, bounded: For each leaf, whether it holds a NaN, and whether an infinity.
         digests: For each leaf, by its path.
     """
 
     def __init__(self, data: Any) -> None:
+        self.given = data
         leaves, self._tree = jax.tree.flatten_with_path(data)
         self._paths = [jax.tree_util.keystr(path) for path, _ in leaves]
         self._weak = [type(leaf) in (int, float, complex) for _, leaf in leaves]
@@ -73,9 +76,10 @@ def _require_range(array: np.ndarray, name: str) -> None:
         raise ConfigError(f"{name} has {array[overflowed][0]}, which is infinite in {dtype}. {_REMEDY}.")
 
 
-def require_fit(group: Group) -> None:
-    """Refuses a field's value that the present precision would turn into another."""
-    for name, column in group.inputs.values.items():
+def require_fit(group: Group, inputs: Collection[str]) -> None:
+    """Refuses a field's value that the present precision would turn into another, if it is among a program's inputs."""
+    for name in filter(inputs.__contains__, group.inputs.values):
+        column = group.inputs.values[name]
         _require_range(column, name)
         if column.ndim == 1 and column.dtype == np.float64:
             _require_distinct(np.unique(column), name)

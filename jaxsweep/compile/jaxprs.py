@@ -48,14 +48,24 @@ def called(eqn: Any) -> Any:
     return next(inner(eqn)) if eqn.primitive in unstable.CALLS else None
 
 
+def only_logs(eqn: Any) -> bool:
+    """Whether it is a print, or a callback that gives nothing back."""
+    return eqn.primitive.name in ("debug_print", "debug_callback", "io_callback") and not eqn.outvars
+
+
 def is_opaque(eqn: Any) -> bool:
     """Whether it gets a value from outside JAX, from code that the lowered text does not show."""
-    return eqn.primitive.name in _OPAQUE and unstable.equinox_messages(eqn) is None
+    return eqn.primitive.name in _OPAQUE and not only_logs(eqn) and unstable.equinox_messages(eqn) is None
 
 
 def calls_out(eqn: Any) -> bool:
-    """The same, or a check or a debugging callback, which changes no result but may raise."""
-    return eqn.primitive.name in _OPAQUE or eqn.primitive.name == "debug_callback"
+    """The same, or a check or a callback that logs, which changes no result but may raise."""
+    return eqn.primitive.name in _OPAQUE or only_logs(eqn)
+
+
+def runs_python(eqn: Any) -> bool:
+    """Whether it calls the user's own Python code."""
+    return (only_logs(eqn) or is_opaque(eqn)) and "callback" in eqn.params
 
 
 def while_parts(eqn: Any, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
@@ -83,6 +93,7 @@ def evaluate(
     apply: Callable[[Any, Sequence[Any]], Sequence[Any]] = unstable.bind,
     constants: Sequence[Any] | None = None,
     outputs: Sequence[int] | None = None,
+    literal: Callable[[Any, Any], Any] = lambda value, aval: value,
 ) -> list[Any]:
     """Replays a program, with `apply` for each equation. If `outputs` lists some, only what they need is done."""
     jaxpr = opened(closed)
@@ -91,7 +102,7 @@ def evaluate(
     wanted = jaxpr.outvars if outputs is None else [jaxpr.outvars[place] for place in outputs]
 
     def read(var: Any) -> Any:
-        return var.val if isinstance(var, unstable.Literal) else values[var]
+        return literal(var.val, var.aval) if isinstance(var, unstable.Literal) else values[var]
 
     for eqn in jaxpr.eqns if outputs is None else _leading_to(wanted, jaxpr.eqns):
         values.update(zip(eqn.outvars, apply(eqn, list(map(read, eqn.invars))), strict=True))

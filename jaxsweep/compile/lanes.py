@@ -28,7 +28,7 @@ def batches_wrongly(eqn: Any) -> bool:
         return any(text.startswith("key<") and text != "key<fry>" for text in types)
     if name in ("pure_callback", "ffi_call", "buffer_callback"):
         return eqn.params.get("vmap_method") is None
-    return name in ("rng_bit_generator", "custom_vmap_call", "io_callback")
+    return name in ("rng_bit_generator", "custom_vmap_call", "io_callback") or jaxprs.only_logs(eqn)
 
 
 def must_be_reached(eqn: Any) -> bool:

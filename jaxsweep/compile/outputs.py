@@ -1,15 +1,15 @@
 """What a run returns, sorted into columns and stored arrays."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsweep.compile import curves as curve_points
-from jaxsweep.compile.health import Health, Watched
-from jaxsweep.compile.stages import STOPPED
+from jaxsweep.compile.health import Written, has_diverged
+from jaxsweep.compile.monitor import STOPPED
 from jaxsweep.describe.schema import RESERVED, Schema
 from jaxsweep.describe.settings import Settings
 from jaxsweep.errors import require
@@ -55,36 +55,33 @@ def _check_names(schema: Schema, returned: Mapping[str, Any]) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Outputs:
     """Attributes:
     metrics: The columns that a run returns.
-    required: Those that must be finite.
-    watched: The other results that may show it to have diverged.
+    watched: The results that may show it to have diverged, with what the code has written in them.
     """
 
     metrics: list[str]
-    required: list[str]
-    watched: list[Watched]
+    watched: dict[TreePath, Written]
 
     @classmethod
-    def of(cls, schema: Schema, settings: Settings, returned: Mapping[str, Any], health: Health) -> "Layout":
+    def of(
+        cls, schema: Schema, settings: Settings, returned: Mapping[str, Any], written: Sequence[Written], steps: bool
+    ) -> "Outputs":
+        """`steps` says whether the run has curves from its steps."""
         _check_names(schema, returned)
         is_taken = settings.patience and STOPPED in (*returned, *schema.fields)
         require(not is_taken, f"With `patience`, the table has a column '{STOPPED}'. Give yours another name.")
-        has_own_curves = bool(health.padding.metrics) and "curves" in returned
-        require(not has_own_curves, "`evaluate` cannot return 'curves': the metrics of `step` go there.")
-        metrics, required, watched = list(_sort(returned, batch_axes=0)[0]), [], []
-        for place, (path, leaf) in enumerate(_paths(returned).items()):
-            padded = health.padding.results[place] or health.ratios.results[place]
-            bounded = health.bounds.results[place]
+        require(
+            not (steps and "curves" in returned), "`evaluate` cannot return 'curves': the metrics of `step` go there."
+        )
+        metrics, watched = list(_sort(returned, batch_axes=0)[0]), {}
+        for path, own in zip(_paths(returned), written, strict=True):
             name = paths.dotted(path)
-            listed = settings.is_optional(name) or settings.is_optional(name.removeprefix("curves."))
-            if jax.dtypes.issubdtype(leaf.dtype, np.inexact) and not listed:
-                if name in metrics and not (bounded and len(path) > 1):  # Such a tree may be a state.
-                    required.append(name)
-                else:
-                    watched.append(Watched(path, padded, bounded))
-        return cls(metrics, required, watched)
+            if not (settings.is_optional(name) or settings.is_optional(name.removeprefix("curves."))):
+                # A metric must be finite. A tree of scalars may be an optimiser's state, though, which has bounds.
+                watched[path] = Written(infinity=own.infinity and len(path) > 1) if name in metrics else own
+        return cls(metrics, watched)
 
     def tabulate(
         self, runs: int, finished: tuple[dict, dict, dict], steps: int, last: int
@@ -99,10 +96,9 @@ class Layout:
             if jax.dtypes.issubdtype(column.dtype, np.floating):
                 metrics[name] = column.astype(np.float64)
         diverged = own.get("diverged_step", np.zeros(runs)) > 0
-        for name in self.required:
-            diverged |= ~np.isfinite(metrics[name])
-        for watched in self.watched:
-            diverged |= watched.diverged(arrays[watched.path])
+        leaves = _paths(returned)
+        for path, written in self.watched.items():
+            diverged |= has_diverged(leaves[path], written, is_curve=path[0] == "curves")
         marks = {name: np.where(step > 0, step.clip(max=last), np.nan) for name, step in own.items() if name != STOPPED}
         if last < steps:
             marks["pruned_step"] = np.where(diverged, np.nan, last)

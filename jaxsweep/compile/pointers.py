@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jaxsweep.compile.owning import own_copies
 from jaxsweep.compile.program import Member, Program
 from jaxsweep.describe.grid import Runs
 from jaxsweep.describe.groups import Group
@@ -17,7 +18,8 @@ def idle_axes(runs: Runs, traced: Sequence[tuple[Group, Member]]) -> Iterator[st
     if runs.schema.shown != list(runs.schema.fields):  # An axis may then act through a hidden field.
         return
     if traced:
-        yield from unheeded(runs.schema.build(traced[0][0].example))
+        with own_copies(traced[0][0].example) as values:
+            yield from unheeded(runs.schema.build(values))
     reads = {program: program.recording.reads() for program in {run.program for _, run in traced}}
     if traced and len(np.unique(runs.seeds)) > 1 and not any("seed" in reads[run.program] for _, run in traced):
         yield f"{task} never uses its key, so all its seeds give the same result."
@@ -28,7 +30,9 @@ def idle_axes(runs: Runs, traced: Sequence[tuple[Group, Member]]) -> Iterator[st
 
 def _never_read(name: str, traced: Sequence[tuple[Group, Member]], reads: Mapping[Program, set[str]]) -> bool:
     """A batched field is read if a program uses it, and a static one if a program changes with it."""
-    batched = [name in reads[run.program] for group, run in traced if name in group.inputs.values]
+    batched = [
+        name in reads[run.program] | run.arithmetic.fields for group, run in traced if name in group.inputs.values
+    ]
     if batched:
         return len(batched) == len(traced) and not any(batched)
     programs = collections.defaultdict(list)

@@ -9,9 +9,12 @@ import jax
 import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import jaxprs, kernels, lanes, lapack
+from jaxsweep.compile import jaxprs, kernels, lanes, lapack, obstacles
+from jaxsweep.compile.constants import Held
+from jaxsweep.compile.forms import Ticket
 from jaxsweep.compile.health import Health
-from jaxsweep.compile.outputs import Layout
+from jaxsweep.compile.numbers import Arithmetic
+from jaxsweep.compile.outputs import Outputs
 from jaxsweep.compile.recording import Recording, with_slots
 from jaxsweep.compile.stages import Stepped, Whole
 from jaxsweep.describe.groups import Inputs
@@ -53,7 +56,7 @@ class Program:
 
     Attributes:
         key: Tells it from the other programs of this sweep.
-        inputs, shared: The shapes of what it is given.
+        shared: The shapes of the data that it is given.
         slots: Those of its constants that are inputs, each named by `slot_name`.
         steps_at_once: The fixed length of the inner loop in which it takes its steps.
     """
@@ -62,11 +65,25 @@ class Program:
     settings: Settings
     recording: Recording
     health: Health
-    layout: Layout
-    inputs: Inputs
+    outputs: Outputs
     shared: Any
     slots: tuple[int, ...] = ()
     steps_at_once: int = 1
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.recording.inputs
+
+    @functools.cached_property
+    def solitary(self) -> str:
+        """Why its runs go alone, each under a plain `jax.jit`. Empty if they can be batched."""
+        return obstacles.solitary(self.recording.equations())
+
+    @functools.cached_property
+    def tickets(self) -> list[int]:
+        """The slots of its prints and logging callbacks. They are always inputs, so that each run logs just once."""
+        constants = enumerate(self.recording.constants)
+        return [slot for slot, constant in constants if isinstance(constant, Ticket) and constant.only_logs]
 
     @functools.cached_property
     def run(self) -> Stepped | Whole:
@@ -133,19 +150,39 @@ class Program:
 
         key = digest(repr((self.key, list(slots), [(slot, digest(value.tobytes())) for slot, value in fixed.items()])))
         recording = with_slots(self.recording, values, _definite(inputs), _definite(self.shared))
-        return dataclasses.replace(self, key=key, recording=recording, inputs=inputs, slots=tuple(slots))
+        return dataclasses.replace(self, key=key, recording=recording, slots=tuple(slots))
 
 
 def slot_name(slot: int) -> str:
     return f"_constant {slot}"
 
 
+class Stored:
+    name: str
+    steps: int
+
+    def name_at(self, step: int) -> str:
+        """The name for runs that end at `step`. A pruned run never stands in for a finished one."""
+        return self.name if step == self.steps else f"{self.name}-{step}"
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class Member:
+class Direct(Stored):
+    """A group that is called as it is, for some `reason`. Its name is new in each sweep, so nothing is reused."""
+
+    reason: str
+    settings: Settings
+    steps: int
+    name: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Member(Stored):
     """Its names follow from its own computation, whatever it may be merged with.
 
     Attributes:
         changed: The constants in which it differs from the program as that was first recorded.
+        arithmetic: How the program's inputs follow from its floats.
         digest: Changes whenever what its runs compute does.
         name: That under which its runs are stored: the digest, or a new name if it calls out of JAX.
         trajectory: The same for its runs' states, which runs of another length may share.
@@ -153,19 +190,21 @@ class Member:
     """
 
     program: Program
-    changed: dict[int, np.ndarray]
+    changed: dict[int, Held]
+    arithmetic: Arithmetic
     steps: int
     digest: str
     name: str
     trajectory: str
     can_go_on: bool
 
-    def name_at(self, step: int) -> str:
-        """The name for runs that end at `step`. A pruned run never stands in for a finished one."""
-        return self.name if step == self.steps else f"{self.name}-{step}"
-
     def constant(self, slot: int) -> np.ndarray:
-        return self.changed.get(slot, self.program.recording.constants[slot])
+        return self.changed[slot]() if slot in self.changed else self.program.recording.constants[slot]
+
+    def inputs(self, given: Inputs) -> Inputs:
+        """Those of its program, from the values of some runs' fields."""
+        arrays = {name: column for name, column in given.values.items() if name in self.program.inputs.values}
+        return Inputs(given.seed, arrays | self.arithmetic.columns(given.values))
 
 
 def _definite(shapes: Any) -> Any:

@@ -5,7 +5,6 @@ there becomes one of its outputs. So a state may hold objects that close over tr
 `TrainState` holds its optimiser, and from then on only arrays pass between them.
 """
 
-import collections
 import contextlib
 import dataclasses
 import functools
@@ -14,21 +13,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxsweep import unstable
-from jaxsweep.compile import forms, jaxprs, loops, states
+from jaxsweep.compile import forms, jaxprs, loops, returned, states
 from jaxsweep.compile.inputs import Shared
 from jaxsweep.compile.jaxprs import Closed, Handed
-from jaxsweep.compile.packing import NumberChangedError, Packing, is_numeric
+from jaxsweep.compile.numbers import Arithmetic, Number, StandIns
+from jaxsweep.compile.packing import NumberChangedError, Packing
 from jaxsweep.describe.groups import Inputs
 from jaxsweep.describe.schema import Schema
 from jaxsweep.describe.settings import Settings, batched_task
 from jaxsweep.describe.task import Task, streams
-from jaxsweep.errors import require, unknown
-from jaxsweep.values import paths
+from jaxsweep.errors import require
 from jaxsweep.values.digests import digest
-from jaxsweep.values.paths import CURVE_STEPS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +47,8 @@ class Recording:
     setup: From the leaves of the inputs and the shared data to those of the first state, and then what it hands on.
         A run without steps has only this, and it gives the results.
     names: For those leaves: the seed, the batched fields, and the digests of the data.
+    inputs: The shapes of the seed and the batched values.
+    arithmetic: How those that are Python numbers follow from the fields.
     step: Gives the next state's leaves, and then the `metrics`.
     validate: Gives the `validated` metrics.
     results: The shapes of what the run returns.
@@ -57,6 +56,8 @@ class Recording:
 
     setup: Closed
     names: Sequence[str]
+    inputs: Inputs
+    arithmetic: Arithmetic
     results: Any
     step: Method | None = None
     evaluate: Method | None = None
@@ -89,17 +90,21 @@ class Recording:
     def constants(self) -> list[Any]:
         return [constant for form in self.forms for constant in form.constants]
 
+    @property
+    def interface(self) -> str:
+        """The names and shapes of what it gives."""
+        results = [(jax.tree_util.keystr(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(self.results)]
+        return repr((results, self.state_size, self.metrics, self.validated))
+
     @functools.cached_property
     def form(self) -> str:
-        """Equal for two recordings that differ only in their `constants`."""
-        results = [(jax.tree_util.keystr(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(self.results)]
-        names = self.metrics, self.validated
-        return digest(repr(([form.digest for form in self.forms], results, self.state_size, names)))
+        """Equal for two recordings that differ only in their `constants` and their `arithmetic`."""
+        return digest(repr(([form.digest for form in self.forms], self.interface)))
 
-    @property
+    @functools.cached_property
     def outline(self) -> str:
         """Equal for two recordings of the same computation."""
-        return digest(self.form + forms.constants_digest(self.constants))
+        return digest(repr((self.form, forms.constants_digest(self.constants), self.arithmetic.inputs)))
 
     def reads(self) -> set[str]:
         """The names of the inputs that make a difference."""
@@ -109,17 +114,20 @@ class Recording:
         return found | {"seed"} if keyed else found
 
 
-def record(schema: Schema, static: Mapping[str, Any], settings: Settings, inputs: Inputs, shared: Shared) -> Recording:
-    """Traces one run. `inputs` are shapes, and a field that they lack keeps its `static` value."""
+def record(
+    schema: Schema, static: Mapping[str, Any], settings: Settings, inputs: Inputs, shared: Shared, stand_ins: StandIns
+) -> Recording:
+    """Traces one run. `inputs` are shapes, and a field that they lack keeps its `static` value, or its stand-in."""
     found: dict[str, Any] = {}
 
     def results_of(task: Task, key: jax.Array, state: Any, data: Any) -> list[Any]:
-        results = _named(schema, task.evaluate(key, state, data))
+        results = returned.results(schema.name, task.evaluate(key, state, data), states.untyped)
         found["results"] = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), results)
         return jax.tree.leaves(results)
 
     def setup(inputs: Inputs, given: Any) -> list[Any]:
         keys, task = streams(inputs.seed), batched_task(schema, static, inputs.values)
+        require(Settings.of(task).of_program == settings.of_program, f"The settings of {schema.name} keep changing.")
         data = task.data(keys[0], schema.data_for(static, given))
         first = task.init(keys[1], data)
         if not settings.steps:
@@ -134,12 +142,12 @@ def record(schema: Schema, static: Mapping[str, Any], settings: Settings, inputs
             return packing.unpack(jax.tree.unflatten(jax.tree.structure(first), leaves))
 
         def step(key: jax.Array, leaves: list[Any]) -> tuple[list[Any], list[Any]]:
-            stepped, metrics = _checked_step(task.step(key, state(leaves), data))
+            stepped, metrics = returned.step(task.step(key, state(leaves), data))
             found["metrics"] = tuple(metrics)
             return states.leaves_like(first, packing.pack(stepped)), list(metrics.values())
 
         def validate(key: jax.Array, leaves: list[Any]) -> list[Any]:
-            metrics = _checked_metrics("validate", task.validate(key, state(leaves), data))
+            metrics = returned.metrics("validate", task.validate(key, state(leaves), data))
             found["validated"] = tuple(metrics)
             return list(metrics.values())
 
@@ -150,12 +158,34 @@ def record(schema: Schema, static: Mapping[str, Any], settings: Settings, inputs
         traced = {"step": stepped, "evaluate": _traced_anew(evaluate, keys[3], leaves)}
         if settings.validate_every:
             traced["validate"] = _traced_anew(validate, keys[3], leaves)
-        _check_metric_names(settings, found["metrics"], found.get("validated", ()))
+        returned.check_metric_names(settings, found["metrics"], found.get("validated", ()))
         found["state_size"] = len(leaves)
         return [*leaves, *_handed_on(found, **traced)]
 
-    names = ["seed", *sorted(inputs.values), *shared.digests.values()]
-    return Recording(_live(_traced_anew(setup, inputs, shared.shapes())), names, **found)
+    traced = _live(_traced_anew(setup, inputs, shared.shapes()))
+    if any(map(unstable.is_stale, traced.consts)):
+        raise jax.errors.UnexpectedTracerError(f"{schema.name} uses a traced value that it kept from an earlier call.")
+    numbers = [value for value in traced.consts if type(value) is Number]
+    arithmetic = stand_ins.arithmetic(numbers)
+    if numbers:
+        named = dict(zip(arithmetic.inputs, numbers, strict=True))
+        inputs, traced = _with_inputs(traced, named, inputs, shared.shapes())
+    return Recording(traced, ["seed", *sorted(inputs.values), *shared.digests.values()], inputs, arithmetic, **found)
+
+
+def _with_inputs(setup: Closed, numbers: Mapping[str, Number], inputs: Inputs, shared: Any) -> tuple[Inputs, Closed]:
+    """JAX has listed the stand-ins among the constants. Here they become inputs."""
+    names = {id(number): name for name, number in numbers.items()}
+    shapes = {name: jax.ShapeDtypeStruct((), n.dtype, weak_type=n.aval.weak_type) for name, n in numbers.items()}
+
+    def with_numbers(given: Inputs, shared: Any) -> list[Any]:
+        own = Inputs(given.seed, {name: given.values[name] for name in inputs.values})
+        constants = [given.values[names[id(value)]] if id(value) in names else value for value in setup.consts]
+        return jaxprs.evaluate(setup, jax.tree.leaves((own, shared)), constants=constants)
+
+    widened = Inputs(inputs.seed, inputs.values | shapes)
+    traced = jax.make_jaxpr(with_numbers)(widened, shared)
+    return widened, Closed(traced.jaxpr, traced.consts)
 
 
 def with_slots(
@@ -185,11 +215,12 @@ def with_slots(
         return [*leaves, *_handed_on(found, **{name: traced(number, method) for number, (name, method) in methods})]
 
     names = ["seed", *sorted(inputs.values), *recording.names[len(recording.names) - len(jax.tree.leaves(shared)) :]]
-    return dataclasses.replace(recording, setup=_live(_traced_anew(setup, inputs, shared)), names=names, **found)
+    traced = _live(_traced_anew(setup, inputs, shared))
+    return dataclasses.replace(recording, setup=traced, names=names, inputs=inputs, **found)
 
 
 def _traced_anew(function: Callable[..., Any], *arguments: Any) -> Any:
-    return loops.rolled(jax.make_jaxpr(lambda *given: function(*given))(*arguments))
+    return loops.rolled(unstable.without_refs(jax.make_jaxpr(lambda *given: function(*given))(*arguments)))
 
 
 def _live(traced: Any) -> Closed:
@@ -213,51 +244,3 @@ def _handed_on(found: dict[str, Any], **traced: Any) -> list[Any]:
         jaxpr, constants = _live(program)
         found[name] = Method(Closed(jaxpr, list(map(replaced, constants))))
     return [value for _, value in handed.values()]
-
-
-def _checked_step(returned: Any) -> tuple[Any, dict[str, Any]]:
-    require(
-        isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping),
-        "`step` must return (state, metrics), where metrics is a dict of scalars.",
-    )
-    return returned[0], _checked_metrics("step", returned[1])
-
-
-def _checked_metrics(method: str, metrics: Any) -> dict[str, Any]:
-    require(isinstance(metrics, Mapping), f"`{method}` must return a dict of scalars.")
-    for name, value in metrics.items():
-        require(jnp.ndim(value) == 0, f"`{method}` returned '{name}' with shape {jnp.shape(value)}, not a scalar.")
-        require(
-            not jnp.iscomplexobj(value), f"`{method}` returned a complex '{name}'. Return its two parts as metrics."
-        )
-        require(name not in ("step", CURVE_STEPS), f"A metric of `{method}` cannot be called '{name}'.")
-    return {name: jnp.asarray(value, float) for name, value in metrics.items()}
-
-
-def _check_metric_names(settings: Settings, stepped: Sequence[str], validated: Sequence[str]) -> None:
-    for name in validated:
-        require(name not in stepped, f"`step` and `validate` both return '{name}'. Call the second 'val_{name}'.")
-    if settings.keep_best not in (None, *stepped, *validated):
-        raise unknown("`keep_best` metric", settings.keep_best, [*stepped, *validated])
-
-
-def _named(schema: Schema, results: Any) -> Any:
-    """The results as nested dicts of arrays. A model's functions and other static parts are left out."""
-    require(results is not None, f"{schema.name} returned nothing. Return a dict of results.")
-    if hasattr(results, "_asdict"):
-        results = results._asdict()
-    # JAX sorts a plain dict, and the author's order is the best one for columns and figures.
-    given = collections.OrderedDict(results if isinstance(results, Mapping) else {"value": results})
-    nested: Any = collections.OrderedDict()
-    for key_path, leaf in jax.tree.leaves_with_path(given):
-        *parents, last = paths.named(key_path)
-        if is_numeric(leaf):
-            branch = nested
-            for parent in parents:
-                branch = branch.setdefault(parent, collections.OrderedDict())
-            branch[last] = states.untyped(leaf)
-        else:
-            require(
-                parents, f"{schema.name} returns {leaf!r} as '{last}'. A result must be a number, an array or a tree."
-            )
-    return nested

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsweep.compile import curves, flow, jaxprs, lanes
+from jaxsweep.compile import curves, flow, health, jaxprs, lanes, monitor
 from jaxsweep.compile.health import Health
+from jaxsweep.compile.monitor import Carry, Leaves, where
 from jaxsweep.compile.recording import Recording
 from jaxsweep.compile.states import is_key, typed, untyped
 from jaxsweep.describe.groups import Inputs
@@ -19,25 +20,6 @@ from jaxsweep.describe.task import streams
 # Up to this many numbers, a state is checked at every step. A larger one is checked through its metrics,
 # and itself only at the end.
 SMALL_STATE = 4096
-AT_THE_END = 2**31 - 1  # A step that stands for a run's last one.
-STOPPED = "stopped_step"
-Leaves = list[jax.Array]
-
-
-class Best(NamedTuple):
-    score: jax.Array
-    step: jax.Array
-    state: Leaves
-
-
-class Carry(NamedTuple):
-    state: Leaves
-    curves: dict[str, curves.Curve]
-    diverged_step: jax.Array
-    best: Best | None
-    stopped_step: jax.Array | None  # Zero while the run has patience left.
-
-
 Turn = Callable[[jax.Array, Carry], Carry]
 
 
@@ -71,13 +53,11 @@ class Stepped:
         recording, settings = self._recording, self._settings
         outputs = jaxprs.evaluate(recording.setup, jax.tree.leaves((inputs, shared)))
         state, handed = list(map(untyped, outputs[: recording.state_size])), outputs[recording.state_size :]
-        sparse = zip(recording.metrics, self._health.padding.metrics, strict=True)
-        empty = {name: curves.empty(padded or settings.is_optional(name)) for name, padded in sparse}
-        empty |= {name: curves.empty(sparse=True) for name in recording.validated}
-        stopped_step = jnp.int32(0) if settings.patience else None
-        best = Best(jnp.full((), jnp.inf, float), jnp.int32(0), state) if settings.keep_best else None
-        carry, self._carry = jax.tree.flatten(Carry(state, empty, jnp.int32(0), best, stopped_step))
-        return [self._health.allowances(state), *(untyped(handed[place]) for place in self._own)], carry
+        written = zip(recording.metrics, self._health.metrics, strict=True)
+        is_sparse = {name: own.nan or settings.is_optional(name) for name, own in written}
+        first = monitor.first(settings, state, is_sparse | dict.fromkeys(recording.validated, True))
+        carry, self._carry = jax.tree.flatten(first)
+        return [untyped(handed[place]) for place in self._own], carry
 
     def _read(self, inputs: Inputs, shared: Any, own: Leaves) -> list[Any]:
         """What `setup` hands on: the run's own arrays, and the rest made again from its inputs and shared data."""
@@ -85,7 +65,7 @@ class Stepped:
         others = [place for place in range(len(self._handed)) if place not in self._own]
         wanted = [recording.state_size + place for place in others]
         remade = jaxprs.evaluate(recording.setup, jax.tree.leaves((inputs, shared)), outputs=wanted)
-        kept = {place: typed(raw, self._handed[place]) for place, raw in zip(self._own, own[1:], strict=True)}
+        kept = {place: typed(raw, self._handed[place]) for place, raw in zip(self._own, own, strict=True)}
         found = kept | dict(zip(others, remade, strict=True))
         return [found[place] for place in range(len(found))]
 
@@ -94,26 +74,27 @@ class Stepped:
 
     def advance(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves, span: jax.Array) -> Leaves:
         """Takes steps `span[0]` to `span[1]`, with `span[2]` as the curves' stride. One program serves any length."""
-        recording, settings, health = self._recording, self._settings, self._health
-        handed, keys, allowances = self._read(inputs, shared, own), streams(inputs.seed), own[0]
+        recording, settings = self._recording, self._settings
+        handed, keys = self._read(inputs, shared, own), streams(inputs.seed)
         watched = [place for place, name in enumerate(recording.metrics) if not settings.is_optional(name)]
         numbers = sum(math.prod(leaf.shape) for leaf in self._state if not is_key(leaf))
 
         def step(index: jax.Array, carry: Carry) -> Carry:
             outputs = self._step(handed, jax.random.fold_in(keys[2], index), self._typed(carry.state))
             state, values = list(map(untyped, outputs[: recording.state_size])), outputs[recording.state_size :]
-            healthy = health.of_state(state, allowances) if numbers <= SMALL_STATE or not watched else jnp.bool(True)
-            for place in watched:
-                healthy &= health.of_metric(place, values[place], allowances)
+            healthy = health.is_sound([values[at] for at in watched], [self._health.metrics[at] for at in watched])
+            if numbers <= SMALL_STATE or not watched:
+                healthy &= self._is_sound(state)
             metrics = dict(zip(recording.metrics, values, strict=True))
-            return self._noted(carry._replace(state=state), index, span[2], metrics, healthy)
+            return monitor.noted(settings, 1, carry._replace(state=state), index, span[2], metrics, healthy)
 
         def validate(index: jax.Array, carry: Carry) -> Carry:
             assert recording.validate
             values = recording.validate(handed, jax.random.fold_in(keys[3], index), self._typed(carry.state))
             metrics = dict(zip(recording.validated, values, strict=True))
             finite = [jnp.isfinite(value) for name, value in metrics.items() if not settings.is_optional(name)]
-            return self._noted(carry, index, span[2], metrics, jnp.array(finite, bool).all())
+            healthy = jnp.array(finite, bool).all()
+            return monitor.noted(settings, settings.validate_every, carry, index, span[2], metrics, healthy)
 
         first = jax.tree.unflatten(self._carry, carry)
         if not settings.validate_every:
@@ -150,24 +131,8 @@ class Stepped:
         turn = self._unless_stopped(stretch) if stops_in_validate else stretch
         return jax.lax.fori_loop(span[0] // every, (span[1] - 1) // every + 1, turn, carry)
 
-    def _noted(
-        self, carry: Carry, index: jax.Array, stride: jax.Array, metrics: dict[str, jax.Array], healthy: jax.Array
-    ) -> Carry:
-        """The carry once it has taken note of the metrics of step `index`."""
-        settings, taken = self._settings, index + 1
-        diverged_step = jnp.where((carry.diverged_step == 0) & ~healthy, taken, carry.diverged_step)
-        added = {name: curves.added(carry.curves[name], index, stride, value) for name, value in metrics.items()}
-        carry = carry._replace(curves=carry.curves | added, diverged_step=diverged_step)
-        if carry.best is None or settings.keep_best not in metrics:
-            return carry
-        score = -metrics[settings.keep_best] if settings.maximize else metrics[settings.keep_best]
-        better = (score < carry.best.score) & (diverged_step == 0)
-        best = _where(better, Best(score, taken, carry.state), carry.best)
-        if not settings.patience:
-            return carry._replace(best=best)
-        every = settings.validate_every if settings.keep_best in self._recording.validated else 1
-        is_stale = (best.step > 0) & ((taken - best.step) // every >= settings.patience)
-        return carry._replace(best=best, stopped_step=jnp.where(is_stale | (diverged_step > 0), taken, 0))
+    def _is_sound(self, state: Leaves) -> jax.Array:
+        return jnp.bool(True) if self._settings.is_optional("state") else health.is_sound(state, self._health.state)
 
     def _unless_stopped(self, turn: Turn) -> Turn:
         """A stopped run's turn is computed and thrown away, which keeps a batch fast, unless it might raise or hang."""
@@ -175,7 +140,7 @@ class Stepped:
             return turn
         if any(map(lanes.must_be_reached, self._recording.equations())):
             return lambda index, carry: jax.lax.cond(carry.stopped_step, lambda _, carry: carry, turn, index, carry)
-        return lambda index, carry: _where(carry.stopped_step, carry, turn(index, carry))
+        return lambda index, carry: where(carry.stopped_step, carry, turn(index, carry))
 
     def curves_of(self, carry: Leaves) -> dict[str, curves.Curve]:
         return jax.tree.unflatten(self._carry, carry).curves
@@ -186,13 +151,9 @@ class Stepped:
     def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict, dict]:
         """The task's results, the engine's own columns, and the curves."""
         last: Carry = jax.tree.unflatten(self._carry, carry)
-        unseen = (last.diverged_step == 0) & ~self._health.of_state(last.state, own[0])
-        state, columns = last.state, {"diverged_step": jnp.where(unseen, AT_THE_END, last.diverged_step)}
-        if last.stopped_step is not None:
-            columns[STOPPED] = last.stopped_step
-        if last.best is not None:
-            # The step is zero if the metric never had a value, and then the last state counts.
-            columns["best_step"], state = last.best.step, _where(last.best.step > 0, last.best.state, state)
+        state, columns = last.state, monitor.columns(last, self._is_sound(last.state))
+        if last.best is not None:  # The step is zero if the metric never had a value, and then the last state counts.
+            state = where(last.best.step > 0, last.best.state, state)
         leaves = self._evaluate(self._read(inputs, shared, own), streams(inputs.seed)[3], self._typed(state))
         results = jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves))
         return results, columns, last.curves
@@ -200,9 +161,6 @@ class Stepped:
     def with_stride(self, carry: list[np.ndarray], step: int, old: int, new: int) -> list[np.ndarray]:
         """Stacked carries at some step, with their curves thinned for a longer run."""
         last: Carry = jax.tree.unflatten(self._carry, carry)
-        thinned = {name: curves.thinned(curve, step, old, new) for name, curve in last.curves.items()}
+        reached = step if last.stopped_step is None else np.where(last.stopped_step > 0, last.stopped_step, step)
+        thinned = {name: curves.thinned(curve, reached, old, new) for name, curve in last.curves.items()}
         return jax.tree.leaves(last._replace(curves=thinned))
-
-
-def _where(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    return jax.tree.map(lambda first, second: jnp.where(condition, first, second), chosen, otherwise)

@@ -49,6 +49,7 @@ class Field:
     """A hyperparameter, named by its dotted path.
 
     Attributes:
+        is_list: Its annotation or its default is a list, so a run gets one.
         hidden: It is no column of the table.
         identifies: It is part of a run's identity. One that is not can act only through the run's program.
     """
@@ -61,6 +62,7 @@ class Field:
     marker: str | None = None
     nullable: bool = False
     dtype: Any = None
+    is_list: bool = False
     hidden: bool = False
     identifies: bool = True
 
@@ -92,7 +94,7 @@ class Field:
         elif kind in ("array", "tuple"):
             ndim = max(1, _depth(default))
         dtype = _declared_dtype(hint, default) if kind == "array" else None
-        return cls(name, default, kind, ndim, options, marker, nullable, dtype)
+        return cls(name, default, kind, ndim, options, marker, nullable, dtype, list in (origin or hint, type(default)))
 
     def axis(self, given: Any) -> list[Any]:
         """The distinct values in a grid's entry, which is an axis if it is deeper than the field."""
@@ -170,6 +172,10 @@ class Field:
                 return option
         raise unknown(f"value of {self.name}", value, map(label, self.options))
 
+    def handed(self, value: Any) -> Any:
+        """A value as the user's code gets it."""
+        return _lists(value) if self.is_list and self.kind != "array" else value
+
     def traced(self, value: Any) -> np.ndarray | float | int | None:
         """What a program receives for this value, or None if the value is compiled into the program."""
         if self.marker == STATIC or value is None or (self.marker == WEIGHT and value == 0):
@@ -222,6 +228,10 @@ def _without_rounding(values: list[Any]) -> list[Any]:
         for place, value in zip(places, meant.tolist(), strict=True):
             values[place] = value
     return values
+
+
+def _lists(value: Any) -> Any:
+    return list(map(_lists, value)) if type(value) is tuple else value
 
 
 def _is_number(value: Any) -> bool:

@@ -12,6 +12,8 @@ import numpy as np
 from jaxsweep.describe.grid import Runs, distinct
 from jaxsweep.values import labels, rounding
 
+_AS_ARRAYS = ("array", "option")
+
 
 class Inputs(NamedTuple):
     """What tells one run of a program from another."""
@@ -27,6 +29,7 @@ class Group:
     Attributes:
         signature: Equal for groups that are the same in this process.
         static: The label of each field that is compiled into its program.
+        floats: The batched fields that are Python floats. The others are JAX arrays to a run.
         identities: For each run, 32 hexadecimal digits as bytes.
     """
 
@@ -34,6 +37,7 @@ class Group:
     static: dict[str, str]
     example: dict[str, Any]
     title: str
+    floats: list[str]
     rows: np.ndarray
     identities: np.ndarray
     inputs: Inputs
@@ -109,7 +113,9 @@ def group(runs: Runs, unbatched: Collection[str] = ()) -> list[Group]:
         identities = _identities(static, Inputs(inputs.seed, identifying))
         signature = tuple(signatures[name][runs.codes[name][row]] for name in fields)
         title = ", ".join(f"{name}={static[name]}" for name in splitting if name in static)
-        found = Group(signature, static, runs.values(row), title, rows, identities, inputs)
+        example = runs.values(row)
+        floats = [name for name in values if type(example[name]) is float and fields[name].kind not in _AS_ARRAYS]
+        found = Group(signature, static, example, title, floats, rows, identities, inputs)
         groups.append(found.take(_order(identities)))
     return groups
 

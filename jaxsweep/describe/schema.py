@@ -10,12 +10,10 @@ import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxsweep import unstable
 from jaxsweep.describe.fields import REQUIRED, Field
 from jaxsweep.describe.task import STATIC, Call, Task
 from jaxsweep.errors import require, unknown
 from jaxsweep.values import configs, fingerprints, labels
-from jaxsweep.values.libraries import is_dict_config
 
 RESERVED = ("seed", "status", "block", "exception", "run", "sweep", "diverged_step", "best_step", "pruned_step")
 
@@ -38,7 +36,7 @@ class _Node:
     def build(self, values: Mapping[str, Any], check: bool) -> Any:
         built = self.construct(
             **{
-                name: child.build(values, check) if isinstance(child, _Node) else values[child.name]
+                name: child.build(values, check) if isinstance(child, _Node) else child.handed(values[child.name])
                 for name, child in self.children.items()
             }
         )
@@ -88,7 +86,7 @@ class Schema:
             self._root = _dataclass(task, "")
         self.name: str = getattr(origin, "__name__", type(origin).__name__)
         self.path = f"{getattr(origin, '__module__', '')}.{self.name}"
-        self._task, self._origin = task, origin
+        self._task, self.origin = task, origin
         self.has_checks = any(map(_has_check, self._root.constructors()))
         self.fields = {field.name: field for field in self._root.fields()}
         self.parts: dict[str, str] = {}
@@ -161,11 +159,6 @@ class Schema:
             names = sorted(name for name, each in self.parts.items() if each == holder)
             changes = {name.removeprefix(f"{holder}."): values[name] for name in names}
             whole[holder] = configs.replaced(values[holder], changes)
-            traced = [str(value) for value in changes.values() if unstable.is_tracer(value)]
-            if traced and is_dict_config(whole[holder]):
-                texts = [part for _, part in configs.parts(configs.plain(whole[holder])) if isinstance(part, str)]
-                if any(value in text for value in traced for text in texts):
-                    raise TypeError(f"A text in {holder} needs the Python value of a field.")
         return whole
 
     def build(self, values: Mapping[str, Any]) -> Task:
@@ -182,16 +175,16 @@ class Schema:
     def code(self) -> fingerprints.Code:
         """A digest of the task's code, and of all that is bound to it apart from its fields' values."""
         if isinstance(self._task, Listed):
-            return fingerprints.of_task(self._origin, [*self.fields, self._task.bound])
+            return fingerprints.of_task(self.origin, [*self.fields, self._task.bound])
         if not self.is_function:
-            return fingerprints.of_task(self._origin, [*self._own_fields, *self._root.constructors()])
+            return fingerprints.of_task(self.origin, [*self._own_fields, *self._root.constructors()])
         bound = [
             (layer.args, {name: value for name, value in layer.keywords.items() if name not in self._root.children})
             for layer in _layers(self._task)[:-1]
         ]
         data = inspect.signature(self._task).parameters["data"].default if self.takes_data else None
         nested = list(self._root.constructors())[1:]
-        return fingerprints.of_task(self._origin, [*self._own_fields, *filter(any, bound), data, *nested])
+        return fingerprints.of_task(self.origin, [*self._own_fields, *filter(any, bound), data, *nested])
 
 
 def data_key(values: Sequence[Any]) -> str:

@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import jax
-
-from jaxsweep.describe.groups import Group, Inputs
 from jaxsweep.describe.schema import Schema
 from jaxsweep.describe.task import BATCHED, Choice, Task
 from jaxsweep.errors import is_whole, require, require_flag
@@ -23,20 +20,26 @@ class Settings(NamedTuple):
     patience: int
 
     @classmethod
-    def of(cls, schema: Schema, values: Mapping[str, Any]) -> "Settings":
-        steps, keep_best, maximize, float64, optional, validate_every, patience = _given(schema.build(values))
+    def of(cls, task: Task) -> "Settings":
+        name = type(task).__name__
+        steps, keep_best, maximize, float64, optional, validate_every, patience = _given(task)
         require(
             steps is None or (is_whole(steps) and 0 < steps < 2**31),
-            f"{schema.name} needs `steps`, as a field or a property, from 1 to 2**31 - 1.",
+            f"{name} needs `steps`, as a field or a property, from 1 to 2**31 - 1.",
         )
-        require_flag(maximize, f"{schema.name}.maximize")
-        require_flag(float64, f"{schema.name}.float64")
-        for name, count in {"validate_every": validate_every, "patience": patience}.items():
+        require_flag(maximize, f"{name}.maximize")
+        require_flag(float64, f"{name}.float64")
+        for setting, count in {"validate_every": validate_every, "patience": patience}.items():
             valid = count is None or (is_whole(count) and 0 < count < 2**31)
-            require(valid, f"{schema.name}.{name} must be None or a whole number from 1 up, not {count!r}.")
+            require(valid, f"{name}.{setting} must be None or a whole number from 1 up, not {count!r}.")
         names = (optional,) if isinstance(optional, str) else tuple(optional)
         counts = int(validate_every or 0), int(patience or 0)
         return cls(int(steps or 0), keep_best, bool(maximize), bool(float64), names, *counts)
+
+    @property
+    def of_program(self) -> "Settings":
+        """A program serves runs of any length, so its `steps` say only whether it has any."""
+        return self._replace(steps=min(1, self.steps))
 
     def is_optional(self, name: str) -> bool:
         """Whether a dotted name, or a tree that it is part of, is listed in `optional`."""
@@ -73,26 +76,3 @@ def batched_task(schema: Schema, static: Mapping[str, Any], values: Mapping[str,
         for name, value in values.items()
     }
     return schema.build({**static, **traced})
-
-
-def deciding_fields(schema: Schema, group: Group) -> list[str]:
-    """The batched fields that a setting depends on, as `steps` may on a step size. They cannot share a program."""
-
-    def decides(inputs: Inputs) -> bool:
-        found = []
-
-        def read(values: dict[str, Any]) -> None:
-            task = batched_task(schema, group.example, values)
-            found.append(True)  # Unless reading the settings goes well.
-            found[0] = any(isinstance(leaf, jax.Array | Choice) for leaf in jax.tree.leaves(_given(task)))
-
-        try:
-            jax.eval_shape(read, inputs.values)
-        except Exception:  # If the task itself cannot be built, tracing it says why.
-            return any(found)
-        return found[0]
-
-    shapes = group.shapes()
-    if schema.is_function or not decides(shapes):
-        return []
-    return [name for name, shape in shapes.values.items() if decides(Inputs(shapes.seed, {name: shape}))]

@@ -20,7 +20,7 @@ import numpy as np
 from omegaconf._utils import get_omega_conf_dumper
 
 from jaxsweep import unstable
-from jaxsweep.compile.diagnosis import UntraceableError
+from jaxsweep.errors import ConfigError as UntraceableError
 from jaxsweep.errors import one_line
 from jaxsweep.launcher import patches, stand_ins
 from jaxsweep.values.fingerprints import is_library_file

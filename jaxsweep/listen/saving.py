@@ -38,7 +38,8 @@ class Saving:
         match event:
             case events.Finished(folder=folder, provenance=provenance, spare=spare):
                 arrays = [*event.arrays.values(), *event.columns.values()]
-                self._gather((folder, *provenance.values()), event, arrays, spare)
+                shapes = [(name, a.dtype, a.shape[1:]) for name, a in (event.arrays | event.columns).items()]  # type: ignore[operator]
+                self._gather((folder, *provenance.values(), *shapes), event, arrays, spare)
             case events.Paused(trajectory=trajectory, step=step, stride=stride, spare=spare):
                 self._gather((trajectory, step, stride), event, event.carry, spare)
                 if not event.is_last:

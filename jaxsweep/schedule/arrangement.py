@@ -30,7 +30,7 @@ def arranged(assignment: Assignment) -> Arrangement:
     columns = {sharing.SEED: runs.inputs.seed, **runs.inputs.values}
     uniform = {name for name, column in columns.items() if (column == column[:1]).all()}
     if (runs.members == runs.members[0]).all():
-        uniform |= set(map(slot_name, program.slots))
+        uniform |= {slot_name(slot) for slot in program.slots if slot not in assignment.members[0].program.tickets}
     if len(uniform) == len(columns) + len(program.slots):  # One run has nothing to share.
         uniform = set()
     divergence, block = sharing.divergence(program, uniform), None

@@ -130,10 +130,9 @@ class Missing(NamedTuple):
 
 
 class Opening(NamedTuple):
-    """What all hosts hear before a round: a digest of it, and for each group its two names and what is missing."""
+    """What all hosts hear before a round: a digest of it, and what is missing of each group."""
 
     summary: str
-    names: list[tuple[str, str]]
     missing: list[Missing]
 
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -55,10 +57,22 @@ def use_every_core() -> None:
     """
     if (wanted := unstable.option("jax_platforms")) and platforms.CPU.name not in wanted.split(","):
         jax.config.update("jax_platforms", f"{wanted},{platforms.CPU.name}")
-    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and unstable.option("jax_num_cpu_devices") < 0:
+    if not _user_chose_devices():
         with contextlib.suppress(RuntimeError):  # JAX has started.
             jax.config.update("jax_num_cpu_devices", limits.cores())
+
+
+def _user_chose_devices() -> bool:
+    in_flags = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    return in_flags or unstable.option("jax_num_cpu_devices") >= 0
+
+
+@functools.cache
+def point_out_idle_cores() -> None:
+    """Once in a process, if JAX had started before `use_every_core`."""
+    if platforms.current().shares_host_memory and not _user_chose_devices() and (cores := limits.cores()) > 1:
+        remedy = f"Set JAX_NUM_CPU_DEVICES={cores} in the environment to give each core its own runs"
+        print(f"JAX had already started with one device. {remedy}.", file=sys.stderr, flush=True)
 
 
 def cache_compilations() -> None:

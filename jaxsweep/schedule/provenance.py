@@ -12,6 +12,7 @@ from jaxsweep import platforms
 from jaxsweep.compile import kernels
 from jaxsweep.compile.executables import Batch
 from jaxsweep.compile.program import Program
+from jaxsweep.schedule.machine import Machine
 
 
 @functools.cache
@@ -42,3 +43,8 @@ def provenance(batch: Batch, program: Program, effort: str, merged: int) -> dict
         "merged_groups": merged,
         "shared_inputs": ", ".join(sorted(name for name in batch.uniform if not name.startswith("_"))),
     }
+
+
+def of_direct_run(machine: Machine) -> dict[str, Any]:
+    alone = {"devices": 1, "precision": "the code's own", "chunk_width": 1}
+    return _versions() | {"device": device_name(machine.devices[0])} | alone

@@ -56,7 +56,8 @@ class Prepared(NamedTuple):
         machine = self.assignment.machine
         in_turn = tuned.lanes <= self.problem.lanes_in_turn
         uniform = frozenset() if in_turn else self.uniform
-        return Batch(tuned.lanes, machine.devices[: tuned.devices], uniform, in_turn, machine.platform)
+        alone = bool(self.assignment.program.solitary)
+        return Batch(tuned.lanes, machine.devices[: tuned.devices], uniform, in_turn, machine.platform, alone)
 
     def next_chunk(self, left: Chunk, batch: Batch) -> Chunk:
         if self.problem.block is not None:
@@ -137,7 +138,7 @@ class Scheduler:
             devices=len(machine.devices),
             budget=machine.budget,
             safe_lanes=program.safe_lanes if machine.platform.lapack_can_hang else tuner.MAX_LANES,
-            chunk_size=self._chunk_size,
+            chunk_size=1 if program.solitary else self._chunk_size,
             resumed=resumed,
             fastest=fastest,
             block=block,
@@ -167,7 +168,7 @@ class Scheduler:
         began, batch, assignment = time.perf_counter(), prepared.batch(tuned), prepared.assignment
         executables = {name: background.wait(future) for name, future in self._request(prepared, tuned).items()}
         line.emit(events.Compiled(time.perf_counter() - began, first=False))
-        key = batch.devices, assignment.program.settings.float64
+        key = batch.devices, batch.alone, assignment.program.settings.float64
         if key not in self._placed:
             self._placed.clear()
             self._placed[key] = batch.replicate(self._shared)

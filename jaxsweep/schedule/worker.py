@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxsweep.compile import curves
 from jaxsweep.compile.executables import Batch, Executable
+from jaxsweep.compile.forms import NO_TICKET
 from jaxsweep.compile.outputs import curve_arrays
 from jaxsweep.compile.program import slot_name
 from jaxsweep.compile.stages import Stepped
@@ -82,6 +83,9 @@ class Worker:
     def _placed(self, chunk: Chunk) -> Chunk:
         members = [self.assignment.members[place] for place in chunk.members[chunk.lanes]] if self._slots else []
         constants = {slot_name(slot): np.stack([each.constant(slot) for each in members]) for slot in self._slots}
+        for slot in members[0].program.tickets if members else ():
+            is_idle = ~np.isin(np.arange(len(chunk.lanes)), np.unique(chunk.lanes, return_index=True)[1])
+            constants[slot_name(slot)] = np.where(is_idle, NO_TICKET, constants[slot_name(slot)])
         seed, values = chunk.in_lanes(chunk.inputs)
         return dataclasses.replace(chunk, inputs=self.batch.spread(Inputs(seed, values | constants)))
 
@@ -136,7 +140,7 @@ class Worker:
         assignment, program, span = self.assignment, self.assignment.program, self.assignment.span
         began = time.perf_counter()
         finished = chunk.fetched(calls.wait(self._call("finish", chunk, chunk.own, chunk.carry)))
-        columns, diverged, arrays = program.layout.tabulate(len(chunk), finished, span.steps, span.until)
+        columns, diverged, arrays = program.outputs.tabulate(len(chunk), finished, span.steps, span.until)
         columns["_seconds"] = chunk.after(time.perf_counter() - began).seconds
         runs = len(chunk) if span.since == span.until else 0
         self.line.emit(events.Advanced(runs, runs * assignment.work, time.perf_counter() - unreported_since))

@@ -15,25 +15,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxsweep.errors import StoreError, SweepWarning
+from jaxsweep.errors import SweepWarning, writing_to
 from jaxsweep.values import digests
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return digests.short(hashlib.file_digest(file, "sha256"))
-
-
-@contextlib.contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    """Turns a full disk or a read-only folder into a message."""
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write to {folder}: {error.strerror or error}. What was already saved is intact; "
-            "free some space or choose another folder, then run the same command again."
-        ) from error
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxsweep.errors import StoreError, unknown
+from jaxsweep.errors import StoreError, unknown, writing_to
 from jaxsweep.store import files
 
 LEDGER = "versions.json"
@@ -106,7 +106,7 @@ class Ledger:
         """Reads the ledger again, keeps other processes out meanwhile, and then saves it."""
         import filelock
 
-        with files.writing_to(self.folder):
+        with writing_to(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(self.folder / ".lock", mode=0o666):
                 self._read()

@@ -1,7 +1,8 @@
 """A digest of Python code and of the values that it reads, which is the same in any process.
 
 It follows a function into its defaults, and into the parts of its closure and its globals that it names. An installed
-library's function counts by its name and its closure. Comments, docstrings and line numbers do not count.
+library's function counts by its name and its closure, and by its own instructions if the name may not be its alone.
+ Comments, docstrings and line numbers do not count.
 """
 
 import argparse
@@ -196,11 +197,13 @@ class _Walk:
             self.add((function.__defaults__, function.__kwdefaults__))
         if self._is_library(function.__globals__.get("__name__")):
             self._text(function.__module__, function.__qualname__)
+            if "<" in function.__qualname__:  # A lambda or an inner function may share its name with another.
+                self._text(_own_instructions(function.__code__))
             self.add(tuple(closure.values()))
             return
         scopes = {"LOAD_GLOBAL": function.__globals__, "LOAD_NAME": function.__globals__, "LOAD_DEREF": closure}
         instructions = list(_instructions(function.__code__))
-        own = [(each.opname, each.argval) for each in instructions if isinstance(each.argval, _PLAIN)]
+        own = _own_instructions(function.__code__)
         name = f"{function.__qualname__.rpartition('<locals>.')[2]}()"
         self.parts[name] = hashlib.sha256(repr((self.parts.get(name), own)).encode()).hexdigest()[:8]
         for place, each in enumerate(instructions):
@@ -254,6 +257,11 @@ def _closure(function: types.FunctionType) -> dict[str, Any]:
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             found[name] = cell.cell_contents
     return found
+
+
+@functools.lru_cache(1024)
+def _own_instructions(code: types.CodeType) -> list[tuple[str, Any]]:
+    return [(each.opname, each.argval) for each in _instructions(code) if isinstance(each.argval, (*_PLAIN, tuple))]
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import enum
 import functools
-import random
 from typing import Literal
 
 import jax
@@ -17,7 +16,7 @@ from jaxtyping import Array, Int
 
 import jaxsweep
 from jaxsweep import Batched, ConfigError, SweepWarning, sweep
-from jaxsweep.compile import flow, jaxprs, lanes
+from jaxsweep.compile import jaxprs, lanes
 
 BATCHED = {"devices": 1, "chunk_size": 8}
 
@@ -124,17 +123,6 @@ def test_a_batched_choice_that_is_read_as_a_python_value_gets_that_value(hint, r
     assert sweep(run, {"x": options}).table["y"].tolist() == list(map(read, options))
 
 
-@pytest.mark.parametrize("draw", [np.random.normal, random.random, lambda: np.random.default_rng().normal()])
-def test_randomness_from_outside_jax_is_refused(draw):
-    class Drawn(Descent):
-        def init(self, key, data):
-            return jnp.full(self.size, draw())
-
-    for task in (Drawn, lambda key: {"y": draw()}):
-        with pytest.raises(ConfigError, match="each time it is called"):
-            sweep(task, seeds=2)
-
-
 def test_a_generator_that_the_run_seeds_gives_one_split():
     class Split(Descent):
         def data(self, key, shared):
@@ -166,8 +154,7 @@ def test_data_from_a_callback_is_made_once_for_each_run():
         def evaluate(self, key, w, data):
             return {"change": w[0] - data}
 
-    with pytest.warns(SweepWarning, match="never reused"):
-        assert sweep(Loaded).table["change"][0] == 0 and len(calls) == 1
+    assert sweep(Loaded).table["change"][0] == 0 and len(calls) == 1
 
 
 @struct.dataclass
@@ -313,12 +300,6 @@ def test_the_primitives_that_are_known_by_name_still_have_those_names():
         *("random_seed", "random_fold_in", "random_split", "random_gamma", "random_bits", "rng_bit_generator"),
         *("custom_vmap_call", "pure_callback", "io_callback", "ffi_call"),
     }
-
-    def moved(x):
-        parts = jnp.split(jnp.concatenate([x, jnp.pad(x / x, 1)]), 2)
-        return jnp.tile(jnp.stack(parts).T.reshape(-1)[::-1].at[0].set(1), 2), x - x / x
-
-    assert flow.RATIOS.outputs(jax.make_jaxpr(moved)(jnp.ones(2)), [False]) == [True, False]
 
 
 def test_a_first_call_may_differ_from_the_later_ones():

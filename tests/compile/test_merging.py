@@ -105,15 +105,15 @@ def counted(calls):
     return lambda x: jax.debug.callback(lambda x: calls.append(1), x) or x
 
 
-def test_what_depends_only_on_the_seed_is_done_once_for_its_lanes():
+def test_what_depends_only_on_the_seed_is_shared_by_its_lanes_and_each_run_still_logs_once():
     calls = []
 
-    def run(key, lr: float):
+    def run(key, lr: jaxsweep.Batched[int]):
         x = jax.random.normal(key, (64, 64))
         return {"y": lr * counted(calls)(jnp.linalg.norm(x @ x))}
 
     results = jaxsweep.sweep(run, {"lr": range(1, 8)}, [3, 4, 5], devices=2, chunk_size=8)
-    assert len(calls) == 6 and set(results.provenance["shared_inputs"]) == {"seed"}
+    assert len(calls) == 21 and set(results.provenance["shared_inputs"]) == {"seed"}
     expected = [run(jax.random.key(seed), lr)["y"] for lr in range(1, 8) for seed in (3, 4, 5)]
     np.testing.assert_allclose(results.table["y"], expected, rtol=1e-5)
 
@@ -135,8 +135,7 @@ def test_periodic_work_is_done_only_when_it_is_due():
             return {"w": state[0]}
 
     task = dataclasses.dataclass(frozen=True)(Periodic)
-    program = (
-        Catalog(Schema(task), Shared(None), lambda _: jax.devices()[0]).look_up(expand(Schema(task), {}))[0][1].program
-    )
+    catalog = Catalog(Schema(task), Shared(None), lambda _: jax.devices()[0], 2**30, "")
+    program = catalog.look_up(expand(Schema(task), {}))[0][1].program
     assert sharing.divergence(program, uniform=()).steered == 0
     assert jaxsweep.sweep(task, seeds=4, devices=1).counts() == {"ok": 4} and len(calls) == 8

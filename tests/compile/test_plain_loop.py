@@ -1,10 +1,12 @@
-"""Generated tasks, each swept and held equal to a plain loop that jits one run at a time."""
+"""Generated tasks, each swept and held equal to a plain loop that gets real Python values, one run at a time."""
 
+import copy
 import dataclasses
 import enum
 import functools
 import itertools
 import math
+import numbers
 import random
 from typing import Any, Literal, NamedTuple
 
@@ -42,7 +44,26 @@ def halvings(x):
     return jax.lax.cond(x > 0, loop, lambda: x)
 
 
+def caught(x):
+    try:
+        return 2.0 if x > 0.3 else 1.0
+    except Exception:
+        return 1.0
+
+
 FIELDS = {
+    "typed": Kind(Any, [None, 0.25, 0.5], lambda x: x if isinstance(x, float) else 1),
+    "window": Kind(float, [0.0, 0.5, 1.0], lambda x: 3 if isinstance(x, numbers.Real) and 0 < x < 1 else 1),
+    "exact_type": Kind(float, [0.0, 0.5, 0.75], lambda x: 3 if type(x) is float and x > 0.6 else 1),
+    "is_array": Kind(float, [0.25, 0.5, 1.0], lambda x: 1 if isinstance(x, jax.Array) or x > 0.3 else 3),
+    "text": Kind(float, [0.5, 0.125], lambda x: len(f"{x}") + len("%s" % x) + len(str([x]))),  # noqa: UP031
+    "count": Kind(float, [0.01, 0.03, 0.1], lambda x: jnp.ceil(0.3 / x) / 30),
+    "decay": Kind(float, [0.999999, 0.9999999, 0.5], lambda x: jnp.minimum(1e6 * (1 - x), 2) + (x > 0.6) - x % 0.3),
+    "numpy": Kind(float, [0.999999, 0.5], lambda x: jnp.minimum(1e6 * (np.ones(2) - np.sqrt(1.0) * x), 2).sum()),
+    "bound": Kind(float, [0.5, math.inf], lambda x: jnp.clip(2.0, -x, x)),
+    "caught": Kind(float, [0.25, 0.5], caught),
+    "popped": Kind(dict, [{"a": 0.5, "b": [1]}, {"a": 1.5, "b": []}], lambda x: x.pop("a", 9) + len(x["b"])),
+    "appended": Kind(list, [[1], [2, 3]], lambda x: x.append(1) or sum(x) / 8),
     "rate": Kind(float, [0.1, 0.25, 0.5], lambda x: x),
     "start": Kind(float, [-1.0, 0.5, 2.0], halvings),
     "size": Kind(int, [1, 3], lambda n: jnp.arange(n).sum() / 4),
@@ -83,28 +104,29 @@ STATES = {
     ),
 }
 GENERATORS = ["threefry2x32", "rbg", "unsafe_rbg"]
-CASES = 2 * len(FIELDS)
+CASES = len(FIELDS) + len(STATES)
 
 
 def generated_task(names, state, has_steps):
     make, read, move = STATES[state]
 
     class Generated(jaxsweep.Task):
+        @functools.cached_property
         def scale(self):
             return 1 + sum(FIELDS[name].read(getattr(self, name)) for name in names) / 4
 
         def data(self, key, shared):
-            return shared, jax.random.normal(key, (3,))
+            return shared + 0 * self.scale, jax.random.normal(key, (3,))
 
         def init(self, key, data):
             return make(jax.random.normal(key, (3,)) + data[0], self.lr)
 
         def step(self, key, state, data):
-            state = move(state, self.lr * self.scale() * (data[1] + jax.random.uniform(key, (3,))))
+            state = move(state, self.lr * self.scale * (data[1] + jax.random.uniform(key, (3,))))
             return state, {"first": read(state)[0]}
 
         def evaluate(self, key, state, data):
-            return {"y": self.scale() * jax.random.normal(key) + data[1][0], "params": self.lr * read(state)}
+            return {"y": self.scale * jax.random.normal(key) + data[1][0], "params": self.lr * read(state)}
 
     if not has_steps:
         Generated.step = jaxsweep.Task.step
@@ -112,23 +134,20 @@ def generated_task(names, state, has_steps):
     return dataclasses.make_dataclass("Generated", fields, bases=(Generated,), frozen=True)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def run(task, static, keys, traced, shared):
-    one, curve = task(**{name: FIELDS[name].values[at] for name, at in static[1:]} | traced, steps=static[0]), []
-    data = one.data(keys[0], shared)
-    state = one.init(keys[1], data)
-    for index in range(one.steps if task.step is not jaxsweep.Task.step else 0):
-        state, metrics = one.step(jax.random.fold_in(keys[2], index), state, data)
-        curve.append(metrics["first"])
-    return one.evaluate(keys[3], state, data), curve
-
-
 def alone(task, values, seeds, shared):
-    """Each seed's results and curve, with the floats and arrays as arguments of `jax.jit`."""
-    python = {"cut", "weight", "tested"}
-    traced = {k: v for k, v in values.items() if isinstance(v, float | np.ndarray) and k not in python}
-    places = [(k, FIELDS[k].values.index(v)) for k, v in values.items() if k in FIELDS and k not in traced]
-    return [run(task, (values["steps"], *places), jaxsweep.streams(seed), traced, shared) for seed in seeds]
+    """Each seed's results and curve. The fields are what the user wrote, and not arguments of `jax.jit`."""
+
+    @jax.jit
+    def run(keys):
+        one, curve = task(**copy.deepcopy(values)), []
+        data = one.data(keys[0], shared)
+        state = one.init(keys[1], data)
+        for index in range(one.steps if task.step is not jaxsweep.Task.step else 0):
+            state, metrics = one.step(jax.random.fold_in(keys[2], index), state, data)
+            curve.append(metrics["first"])
+        return one.evaluate(keys[3], state, data), curve
+
+    return [run(jaxsweep.streams(seed)) for seed in seeds]
 
 
 @pytest.mark.filterwarnings("ignore:.*never reads steps")
@@ -138,7 +157,7 @@ def test_a_generated_sweep_equals_a_plain_loop(case):
     names = list(dict.fromkeys([list(FIELDS)[case % len(FIELDS)], draw.choice(list(FIELDS))]))
     state = list(STATES)[(case + case // len(FIELDS)) % len(STATES)]
     task = generated_task(names, state, has_steps=draw.random() < 0.8)
-    grid = {"lr": draw.choice([[0.3], [0.1, 0.2, 0.3, 0.4]]), "steps": draw.choice([[3], [3], [2, 4]])}
+    grid = {"lr": draw.choice([[0.3], [0.1, 0.2, 0.4]]), "steps": draw.choice([[3], [3], [2, 4]])}
     grid |= {names[0]: FIELDS[names[0]].values} | {name: [draw.choice(FIELDS[name].values)] for name in names[1:]}
     seeds, shared = draw.sample(range(2**32), draw.randint(2, 3)), np.arange(3, dtype=np.float32)
     options = {"devices": draw.choice([1, 2, 4]), "chunk_size": draw.choice([None, 1, 3, 8, 16])}

@@ -27,7 +27,7 @@ def statuses(task, grid, **options):
         lambda w: {"z": w[0] * 1j},
         lambda w: {"weights": w.astype(jnp.bfloat16)},
         lambda w: {"curves": {"loss": jnp.append(1.0, w)}},
-        lambda w: {"weights": jnp.where(jnp.isnan(w), jnp.nan, w)},
+        lambda w: {"curves": {"loss": jnp.append(1.0, w) / jnp.ones(4).cumsum()}},
         lambda w: {"weights": jnp.exp(100 * jnp.isnan(w))},
     ],
 )
@@ -44,7 +44,6 @@ def test_padding_and_bounds_are_not_divergence():
         gaps = jnp.array([x, 0, x, 0]) / jnp.array([1, 0, 1, 0])
         return {
             "returns": 2 * kept,
-            "by_class": 100 * (jnp.array([x, 0]) / jnp.array([1, 0])),
             "plateau": optax.contrib.reduce_on_plateau().init(x),
             "observed": x * data,
             "curves": {"padded": kept, "gaps": gaps},
@@ -53,6 +52,30 @@ def test_padding_and_bounds_are_not_divergence():
         }
 
     assert statuses(run, {"x": [1, 2]}, data=np.array([1, np.nan])) == ["ok", "ok"]
+
+
+def test_an_overflow_shows_in_a_curve_that_was_filled_with_padding():
+    def run(key, x: float):
+        grown = x ** jnp.arange(1.0, 4)
+        return {"curves": {"loss": jnp.full(5, jnp.nan).at[:3].set(grown)}}
+
+    assert statuses(run, {"x": [2, 1e30]}) == ["ok", "diverged"]
+
+
+def test_optional_may_name_the_state():
+    class Empty(Descent):
+        def init(self, key, data):
+            return jnp.zeros(()) / 0
+
+        def step(self, key, mean, data):
+            return mean, {}
+
+        def evaluate(self, key, mean, data):
+            return {"y": 1.0}
+
+    assert statuses(Empty, {}) == ["diverged"]
+    Empty.optional = ("state",)
+    assert statuses(Empty, {}) == ["ok"]
 
 
 def test_optional_names_a_tree_or_a_part_of_one():

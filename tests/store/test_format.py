@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import ROOT, python
@@ -27,6 +28,18 @@ def test_format_1_opens_whole(folder):
 def test_format_1_keeps_parameters_and_older_versions():
     np.testing.assert_array_equal(jaxsweep.load(FIXTURE / "store").arrays()["params"]["layers"][1], [8, 8])
     assert jaxsweep.load(FIXTURE / "store", version=1).table["final"].tolist() == [4]
+
+
+def test_a_store_of_0_2_opens_whole_and_its_runs_are_not_reused():
+    def run(key, clip: float = 1.0):
+        return {"y": 1.0 * isinstance(clip, float), "params": {"w": jnp.full(2, clip)}}
+
+    shutil.copytree(FIXTURE / "store_of_0_2", "store")
+    old = jaxsweep.load("store", "run")
+    assert old.table["y"].tolist() == [0, 0] and old.arrays(1)["params"]["w"].tolist() == [2, 2]  # That `y` is wrong.
+    assert jaxsweep.load("store", "Descent").counts() == {"pruned": 2, "ok": 1}
+    assert jaxsweep.sweep(run, {"clip": [1, 2]}, store="store").table["y"].tolist() == [1, 1]
+    assert jaxsweep.load("store", "run", version=1).table.equals(old.table)
 
 
 def test_a_newer_format_is_refused():

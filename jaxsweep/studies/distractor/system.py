@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
 from jaxtyping import Array
 
 import jaxsweep
+from jaxsweep.studies.closed_form import floats
 from jaxsweep.studies.world_models import World, exploring
 from jaxsweep.studies.world_models.systems import MapName, check_sigma, named_map
 
@@ -35,9 +35,7 @@ class Distractor:
         self.world().check(f"system.a_s={self.a_s}, system.b={self.b} and system.a_e={self.a_e}")
 
     def world(self) -> World:
-        # In NumPy, so that `check` needs no device.
-        A: Any = self.a_s * np.diag([1.0, 0]) + self.a_e * np.diag([0, 1.0])
-        B: Any = self.b * np.array([[1.0], [0]])
+        A, B = floats([[self.a_s, 0], [0, self.a_e]]), floats([[self.b], [0]])
         policy = exploring([[-1, 0]], self.sigma)
         return World(A, B, policy, named_map(self.map), names=("system", "environment"))
 

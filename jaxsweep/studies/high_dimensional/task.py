@@ -10,6 +10,7 @@ import numpy as np
 import jaxsweep
 from jaxsweep.errors import require
 from jaxsweep.studies import linear_theory as theory
+from jaxsweep.studies.closed_form import floats
 from jaxsweep.studies.linear_theory.systems import LinearSystem, check_modes
 
 
@@ -30,10 +31,9 @@ class ManyModes:
         check_modes(self, ("a_s", "a_e_first", "a_e_last"))
 
     def process(self) -> theory.Process:
-        # Constants stay in NumPy, so that plain fields give a float64 process outside a run too.
-        identity = np.eye(self.modes + 1)
+        identity = floats(np.eye(self.modes + 1))
         system, environment = identity[0], 1 - identity[0]
-        spacing = np.append(0, np.linspace(0, 1, self.modes))
+        spacing = floats(np.append(0, np.linspace(0, 1, self.modes)))
         rates = self.a_s * system + (self.a_e_first + (self.a_e_last - self.a_e_first) * spacing) * environment
         A = rates[:, None] * identity + system[:, None] * (self.c / self.modes**0.5 * environment)[None]
         return theory.stationary_process(A, (self.q_s * system + self.q_e * environment)[:, None] * identity)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsweep.errors import require
-from jaxsweep.studies.closed_form import closed_form, traced
+from jaxsweep.studies.closed_form import closed_form, floats, in_run
 
 Split = int | Sequence[int]
 Matrix = Float[Array, "n n"]
@@ -75,9 +75,7 @@ def stationary_process(A: Any, Q: Any, split: Split = 1) -> Process:
     >>> stationary_process([[0.05, -0.9], [0, 0.98]], [[0.05, 0], [0, 0.1]]).covariance.round(3).tolist()
     [[2.312, -2.342], [-2.342, 2.525]]
     """
-    if traced((A, Q)):
-        A, Q = jnp.asarray(A, float), jnp.asarray(Q, float)
-    else:
+    if not in_run():
         check(A, Q, split)
-        A, Q = np.asarray(A, float), np.asarray(Q, float)
+    A, Q = floats(A), floats(Q)
     return Process(A, Q, stationary_covariance(A, Q), _system(split))

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 import jaxsweep
 from jaxsweep.errors import require
 from jaxsweep.studies import checks
+from jaxsweep.studies.closed_form import floats
 from jaxsweep.studies.world_models.maps import MAPS, identity, pixels
 from jaxsweep.studies.world_models.world import Actions, Simulation, States, World, each_state, exploring, numbered
 
@@ -52,7 +53,7 @@ class Rotations:
         self.world().check(f"system.q={self.q} and system.sigma={self.sigma}")
 
     def world(self) -> World:
-        scales = np.array([0.3**0.5, 0]) + (self.q / 2) ** 0.5 * np.array([0, 1])
+        scales = floats([0.3**0.5, (self.q / 2) ** 0.5])
         A, B = (scales * rotation(30) @ rotation(degrees).T for degrees in (20, -20))
         return World(A, B, exploring(rotation(45), self.sigma), named_map(self.map))
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsweep.errors import require
-from jaxsweep.studies.closed_form import closed_form
+from jaxsweep.studies.closed_form import closed_form, floats
 
 States = Float[Array, "*n d"]
 Actions = Float[Array, "*n m"]
@@ -60,8 +60,8 @@ class Policy(NamedTuple):
 
 def exploring(K: Any, sigma: Any, covariance: Any = None) -> Policy:
     """Equation 15: a = √(1 − σ²) Kz + ση, where η is standard unless its `covariance` is given."""
-    K = np.asarray(K, float) if isinstance(K, list) else K
-    return Policy((1 - sigma**2) ** 0.5 * K, sigma**2 * (np.eye(len(K)) if covariance is None else covariance))
+    covariance = np.eye(len(K)) if covariance is None else covariance
+    return Policy((1 - sigma**2) ** 0.5 * floats(K), sigma**2 * floats(covariance))
 
 
 def _predictable(A: Any, B: Any, policy: Policy) -> Any:
