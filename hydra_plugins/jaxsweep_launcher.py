@@ -10,7 +10,7 @@ from hydra.plugins.launcher import Launcher
 
 @dataclasses.dataclass
 class JaxsweepLauncherConf:
-    """These go to `jaxsweep.sweep`."""
+    """docs/libraries/hydra.md describes them."""
 
     _target_: str = f"{__name__}.JaxsweepLauncher"
     store: str | None = "outputs/store"
@@ -33,8 +33,9 @@ class JaxsweepLauncher(Launcher):
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
         from jaxsweep.launcher.multirun import Multirun
+        from jaxsweep.launcher.process import Application
 
-        self._multirun = Multirun(hydra_context, task_function, config)
+        self._multirun = Multirun(Application(hydra_context, task_function, config))
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[Any]:
         return self._multirun.launch(job_overrides, initial_job_idx)

@@ -10,14 +10,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config, dtypes, effects, errors
+from jax._src import config, dispatch, dtypes, effects, errors, hardware_utils, pjit, xla_bridge
 from jax._src import core as jax_core
+from jax._src.lax import lax
 from jax._src.state import discharge
 from jax.extend import core
 from jax.extend.core import primitives
 from jax.interpreters.partial_eval import dce_jaxpr
 
 Literal = core.Literal
+ShapedArray = jax.core.ShapedArray
 Tracer: Any = jax.core.Tracer
 Trace: Any = jax.core.Trace
 as_function = core.jaxpr_as_fun
@@ -30,23 +32,20 @@ CALLS = {
 
 
 def is_tracer(value: Any) -> bool:
-    return isinstance(value, Tracer)
+    return issubclass(type(value), Tracer)
 
 
 def is_tracing() -> bool:
     return not jax_core.trace_state_clean()
 
 
-def is_stale(value: Any) -> bool:
-    """Whether it is a tracer whose trace has ended."""
-    return issubclass(type(value), Tracer) and not value._trace.is_valid()
-
-
 def revived(value: Any) -> Any:
-    """The array that a stale tracer stood for, if it was made from constants alone. Anything else as it is."""
+    """The array that a finished trace's tracer stood for, if it was made from constants. Anything else as it is."""
     known: dict[Any, Any] = {}
 
     def computed(tracer: Any) -> Any:
+        if not is_tracer(tracer):
+            return tracer
         if isinstance(tracer.val, Literal):
             return tracer.val.val
         if tracer.parent is None:
@@ -57,7 +56,7 @@ def revived(value: Any) -> Any:
         return known[tracer.val]
 
     with contextlib.suppress(Exception):
-        return jax.numpy.asarray(computed(value)) if is_stale(value) else value
+        return jax.numpy.asarray(computed(value)) if is_tracer(value) else value
     return value
 
 
@@ -75,36 +74,42 @@ def folding_constants() -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def taking_arrays_through(function: Callable[[np.ndarray], np.ndarray]) -> Iterator[None]:
-    """JAX gets `function(array)` wherever it is given a NumPy array."""
-    usual = dtypes.canonicalize_value
-
-    def canonical(value: Any) -> Any:
-        return usual(function(value) if type(value) in (np.ndarray, np.memmap) else value)
-
-    dtypes.canonicalize_value = canonical  # type: ignore[assignment]
+def _replaced(owner: Any, name: str, function: Callable[..., Any]) -> Iterator[None]:
+    """`function` gets the usual one as its first argument."""
+    usual = getattr(owner, name)
+    setattr(owner, name, lambda *arguments: function(usual, *arguments))
     try:
         yield
     finally:
-        dtypes.canonicalize_value = usual
+        setattr(owner, name, usual)
 
 
-@contextlib.contextmanager
-def noting_tracer_errors() -> Iterator[list[Exception]]:
-    """A list of the errors that tracers raise, also those that are caught."""
-    noted: list[Exception] = []
-    base: Any = errors._JAXErrorMixin
-    usual = base.__init__
+def taking_arrays_through(function: Callable[[np.ndarray], np.ndarray]) -> contextlib.AbstractContextManager[None]:
+    """JAX gets `function(array)` wherever it is given a NumPy array."""
 
-    def create(error: Exception, *arguments: Any) -> None:
-        noted.append(error)
+    def canonical(usual: Callable[..., Any], value: Any) -> Any:
+        return usual(function(value) if type(value) in (np.ndarray, np.memmap) else value)
+
+    return _replaced(dtypes, "canonicalize_value", canonical)
+
+
+def noting_tracer_errors(note: Callable[[Exception], None]) -> contextlib.AbstractContextManager[None]:
+    """`note` gets each error that a tracer raises, also one that is caught."""
+
+    def create(usual: Callable[..., None], error: Exception, *arguments: Any) -> None:
+        note(error)
         usual(error, *arguments)
 
-    base.__init__ = create
-    try:
-        yield noted
-    finally:
-        base.__init__ = usual
+    return _replaced(errors._JAXErrorMixin, "__init__", create)
+
+
+def refusing_barriers() -> contextlib.AbstractContextManager[None]:
+    """`jax.effects_barrier` raises, as a trace cannot wait for its callbacks."""
+
+    def refuse(*_: Any) -> None:
+        raise jax.errors.JAXTypeError("A trace cannot wait for its callbacks.")
+
+    return _replaced(type(dispatch.runtime_tokens), "block_until_ready", refuse)
 
 
 def without_refs(closed: Any) -> Any:
@@ -116,14 +121,63 @@ def is_ordered(eqn: Any) -> bool:
     return any(map(effects.ordered_effects.contains, eqn.effects))
 
 
-def names_a_device(eqn: Any) -> bool:
-    return eqn.primitive is jax.lax.device_put_p and any(eqn.params["devices"])
+def devices_named(eqn: Any) -> int:
+    """On how many devices of its own choice an equation puts its work. Zero if it leaves that open."""
+    if eqn.primitive.name == "shard_map":
+        return eqn.params["mesh"].size
+    if eqn.primitive.name == "sharding_constraint":
+        return eqn.params["sharding"].num_devices
+    targets = eqn.params["devices"] if eqn.primitive is jax.lax.device_put_p else ()
+    return max((getattr(target, "num_devices", 1) for target in targets if target is not None), default=0)
+
+
+def sharded(eqn: Any, function: Callable[..., Sequence[Any]]) -> Callable[..., Sequence[Any]]:
+    """`function` in place of the program of a `shard_map`."""
+    options = {name: eqn.params[name] for name in ("mesh", "in_specs", "out_specs", "check_vma")}
+    return jax.shard_map(lambda *given: tuple(function(*given)), axis_names=eqn.params["newly_manual_axes"], **options)
+
+
+def weakened(array: jax.Array) -> jax.Array:
+    """With the weak type that a Python number has."""
+    return lax._convert_element_type(array, array.dtype, weak_type=True)
+
+
+def has_started() -> bool:
+    return xla_bridge.backends_are_initialized()
+
+
+def finds_a_tpu() -> bool:
+    return hardware_utils.num_available_tpu_chips_and_device_id()[0] > 0
+
+
+def kept_from_starting(error: type[BaseException]) -> contextlib.AbstractContextManager[None]:
+    """Whatever would start JAX raises instead."""
+
+    def refuse(*_: Any) -> None:
+        raise error
+
+    return _replaced(xla_bridge, "backends", refuse)
+
+
+def intercept_calls(function: Callable[[Any, Sequence[Any], Any], Sequence[Any] | None]) -> None:
+    """Offers `function` each program that is about to be compiled and run, with its arguments and outputs' shardings.
+
+    `jit`, `vmap(jit)`, `pmap` and a bare `scan` all come this way. If it returns None, JAX does as usual, and may then
+    call that program again without asking.
+    """
+    usual = pjit._pjit_call_impl_python
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        outputs = function(options["jaxpr"], arguments, options["out_shardings"])
+        return usual(*arguments, **options) if outputs is None else (outputs, None, None, [])
+
+    pjit._pjit_call_impl_python = call
 
 
 def frames(eqn: Any) -> list[tuple[str, int]]:
     """The files and lines that made an equation, from the inside out."""
-    traceback = eqn.source_info.traceback
-    return [(frame.file_name, frame.line_num) for frame in traceback.frames] if traceback else []
+    stack = eqn.source_info.traceback
+    return [(frame.file_name, frame.line_num) for frame in stack.frames] if stack else []
 
 
 def type_of(var: Any) -> str:

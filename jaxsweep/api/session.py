@@ -99,7 +99,7 @@ class Session:
         settings = self.catalog.settings()
         return {
             "task": self.schema.path,
-            "fields": self.schema.shown,
+            "fields": list(self.schema.fields),
             **Evidence(self.catalog.digests, self.catalog.code).about(),
             "maximized": sorted({each.keep_best for each in settings if each.keep_best and each.maximize}),
             "trajectories": sorted(self._trajectories),
@@ -160,7 +160,7 @@ class Session:
         """
         outcomes, manifest = self.trace(runs, searching), Manifest(runs, until)
         wanted = _wanted(outcomes, until)
-        self._said.require_names(self.schema.shown, self.catalog.metrics())
+        self._said.require_names(list(self.schema.fields), self.catalog.metrics())
         self._point_out_obstacles(len(runs))
         if self.aims.reference:
             repeats.require_scores(pd.DataFrame(runs.columns()), self.over, self.aims.reference)
@@ -226,7 +226,7 @@ class Session:
         sweeps.open_store(self._store, create=True)
         rows = manifest.rows()
         sweeps.record(self._store, self.name, rows, self.about())
-        self.tracking.expect(rows, self.schema.shown)
+        self.tracking.expect(rows, list(self.schema.fields))
 
         return events.Opening(_summary(outcomes), list(map(self._missing, wanted)))
 

@@ -38,7 +38,7 @@ def opening(sweep: "Planned", scale: str, data_summary: str) -> None:
 
 
 def dry_run(runs: "Runs", programs: "pd.DataFrame") -> None:
-    from jaxsweep.schedule.machine import size
+    from jaxsweep.schedule.limits import size
 
     width = max(map(len, runs.levels), default=0)
     for name in runs.levels:

@@ -16,6 +16,7 @@ from jaxsweep.compile.constants import Shelf
 from jaxsweep.compile.health import Health
 from jaxsweep.compile.ladder import Ladder, Split, Traced, Untraceable
 from jaxsweep.compile.outputs import Outputs
+from jaxsweep.compile.outside import Outside
 from jaxsweep.compile.owning import is_same
 from jaxsweep.compile.program import Direct, Member, Program
 from jaxsweep.compile.recording import Recording
@@ -33,6 +34,11 @@ REVISION = 2
 OPTIONS = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable", "jax_default_matmul_precision")
 _MANY_TRACES = 500
 Outcome = Member | Direct | Exception
+
+
+def software(platform: str) -> tuple[Any, ...]:
+    """All that decides a program's results besides the program itself."""
+    return REVISION, jaxlib.__version__, list(map(unstable.option, OPTIONS)), platform
 
 
 @contextlib.contextmanager
@@ -57,7 +63,7 @@ class Catalog:
         self, schema: Schema, shared: inputs.Shared, device_for: Callable[[Settings], Any], memory: int, nonce: str
     ) -> None:
         self._schema, self._shared, self._device_for = schema, shared, device_for
-        self._tracing, self._shelf = ladder.Tracing(schema, shared), Shelf(memory)
+        self._tracing, self._shelf = ladder.Tracing(schema, shared, Outside(schema.origin)), Shelf(memory)
         self._outcomes: dict[Hashable, tuple[Group, Outcome | Split]] = {}
         self._programs: dict[Hashable, Program] = {}
         self._checked_precisions: set[bool] = set()
@@ -89,7 +95,10 @@ class Catalog:
 
     def look_up(self, runs: Runs) -> list[tuple[Group, Outcome]]:
         """The groups of some runs, each as a member of a program, to be called as it is, or with its error."""
+        self._tracing.outside = Outside(self._schema.origin)  # The last round's calls may have changed it.
         found = [pair for each in group(runs) for pair in self._resolved(runs, each, [])]
+        if any(isinstance(outcome, Direct) for _, outcome in found):
+            self._tracing.outside.restore()
         for each, outcome in found:
             if isinstance(outcome, Member):
                 with configured(outcome.program.settings, self._device_for(outcome.program.settings)):
@@ -156,9 +165,7 @@ class Catalog:
         if isinstance(rung, Untraceable):
             return Direct(rung.reason, settings, settings.steps, digest(self._nonce))
         recording, steps = rung.recording, settings.steps
-        form = digest(
-            repr((REVISION, jaxlib.__version__, self._options, platform, settings.of_program, recording.form))
-        )
+        form = digest(repr((software(platform), settings.of_program, recording.form)))
         program = self._program(form, recording, settings.of_program)
         pairs = enumerate(zip(recording.constants, program.recording.constants, strict=True))
         changed = {slot: self._shelf.put(own) for slot, (own, first) in pairs if not is_same(own, first)}

@@ -29,7 +29,7 @@ _unknown: set[str] = set()
 class Batch:
     """`lanes` runs on each of some devices, together or `in_turn`. The `uniform` inputs are the same in all of them.
 
-    One that goes `alone` is a single run, which places its work on the devices as it would under a plain `jax.jit`.
+    One that is `plain` is under a plain `jax.jit`, which leaves the program free to place its own work.
     """
 
     lanes: int
@@ -37,7 +37,7 @@ class Batch:
     uniform: frozenset[str]
     in_turn: bool
     platform: Platform = dataclasses.field(compare=False)
-    alone: bool = False
+    plain: bool = False
 
     @property
     def width(self) -> int:
@@ -54,7 +54,7 @@ class Batch:
         return self._placed(tree, ALL)
 
     def _placed(self, tree: Any, spec: PartitionSpec) -> Any:
-        if self.alone:
+        if self.plain:
             return jax.tree.map(jnp.asarray, tree)
         sharding = self.sharding(spec)
 
@@ -102,8 +102,6 @@ class Executables:
 
 def traced(program: Program, stage: Stage, batch: Batch) -> Any:
     """A stage for a whole batch, ready to be lowered."""
-    if batch.alone:
-        return _traced_alone(stage)
     platform = batch.platform
     used_once = stage is not program.hot and batch.lanes <= platform.lanes_in_turn and sharing.SEED not in batch.uniform
     would_hang = platform.lapack_can_hang and batch.lanes > stage.safe_lanes
@@ -141,18 +139,6 @@ def _compiled(lowered: Any, effort: Effort) -> Any:
         return _compiled(lowered, effort)
 
 
-def _traced_alone(stage: Stage) -> Any:
-    specs = _SPECS[: len(stage.arguments)]
-
-    def each(function: Callable[[Any], Any], given: Any) -> list[Any]:
-        return [jax.tree.map(function, tree) if spec == EACH else tree for tree, spec in zip(given, specs, strict=True)]
-
-    def one_lane(*given: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf[None], stage.alone(*each(lambda leaf: leaf[0], given)))
-
-    return jax.jit(one_lane).trace(*each(lambda a: jax.ShapeDtypeStruct((1, *a.shape), a.dtype), stage.arguments))
-
-
 def _traced(stage: Stage, batch: Batch, varying: tuple[Any, ...] | None) -> Any:
     """`varying` marks the arguments' leaves that differ between lanes. Without it, the lanes run in turn."""
     specs = _SPECS[: len(stage.arguments)]
@@ -165,7 +151,7 @@ def _traced(stage: Stage, batch: Batch, varying: tuple[Any, ...] | None) -> Any:
         return jax.lax.map(lane, {place: given[place] for place in own})
 
     def shapes(tree: Any, spec: PartitionSpec) -> Any:
-        leading, sharding = (batch.width,) if spec == EACH else (), batch.sharding(spec)
+        leading, sharding = (batch.width,) if spec == EACH else (), None if batch.plain else batch.sharding(spec)
         return jax.tree.map(lambda a: jax.ShapeDtypeStruct(leading + a.shape, a.dtype, sharding=sharding), tree)
 
     def together(*given: Any) -> Any:
@@ -179,6 +165,8 @@ def _traced(stage: Stage, batch: Batch, varying: tuple[Any, ...] | None) -> Any:
     batched: Callable[..., Any] = one_by_one if varying is None else together
     if batch.platform.rewrites_kernels and stage.rewritable:
         batched = kernels.rewritten(batched)
+    if batch.plain:
+        return jax.jit(batched).trace(*map(shapes, stage.arguments, specs))
     # With check_vma, the gradient of a parameter that starts as a constant is summed across devices.
     sharded = jax.shard_map(batched, mesh=batch.sharding(EACH).mesh, in_specs=specs, out_specs=EACH, check_vma=False)
     donated = (_CARRY,) if batch.platform.donates and stage.name == "advance" else ()

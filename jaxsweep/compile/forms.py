@@ -23,17 +23,24 @@ class Ticket(np.ndarray):
     """A constant that stands for a print or a callback, so that programs which differ in those can be one."""
 
     callback: Callable[..., Any]
-    only_logs: bool
+    eqn: Any
 
     @classmethod
-    def of(cls, eqn: Any) -> "Ticket":
-        callback = eqn.params.get("callback") or functools.partial(_printed, eqn)
+    def of(cls, eqn: Any, callback: Callable[..., Any] | None = None) -> "Ticket":
+        """For an equation's own callback, unless another is given."""
+        callback = callback or eqn.params.get("callback") or functools.partial(_printed, eqn)
         ticket = np.array(next(_ticket_numbers), np.int32).view(cls)
+        ticket.eqn = eqn
         ticket.callback = _callbacks[int(ticket)] = callback
-        ticket.only_logs = jaxprs.only_logs(eqn)
         return ticket
 
 
+def slot_name(slot: int, constant: np.ndarray) -> str:
+    """That of the input which takes a constant's place."""
+    return f"{LOGGING if isinstance(constant, Ticket) and jaxprs.only_logs(constant.eqn) else '_constant'} {slot}"
+
+
+LOGGING = "_logging"
 NO_TICKET = 0  # That of a lane which only fills a chunk.
 _ticket_numbers = itertools.count(1)
 _callbacks: "weakref.WeakValueDictionary[int, Callable[..., Any]]" = weakref.WeakValueDictionary()
@@ -192,9 +199,11 @@ def parameters(eqn: Any) -> Any:
     name, params = eqn.primitive.name, eqn.params
     if eqn.primitive is jax.lax.scan_p:
         return params["length"], params["reverse"]
+    if name == "shard_map":
+        return [repr(value) for key, value in params.items() if key != "jaxpr"]
     if jaxprs.calls_out(eqn):
         return unstable.equinox_messages(eqn), unstable.is_ordered(eqn)
-    if jaxprs.called(eqn) is not None or name == "custom_vmap_call":
+    if jaxprs.called(eqn) is not None or name in ("custom_vmap_call", "while"):
         return None
     if name.startswith("random_"):  # A key's type names its generator.
         params = {key: value for key, value in params.items() if key != "impl"} | unstable.random_context(eqn)

@@ -120,13 +120,16 @@ def _leading_to(wanted: Sequence[Any], eqns: Sequence[Any]) -> list[Any]:
 
 def can_rebuild(eqn: Any) -> bool:
     plain_cond = eqn.primitive is jax.lax.cond_p and not eqn.params.get("branches_platforms")
-    return plain_cond or eqn.primitive in (jax.lax.scan_p, jax.lax.while_p) or called(eqn) is not None
+    is_loop = eqn.primitive in (jax.lax.scan_p, jax.lax.while_p)
+    return plain_cond or is_loop or eqn.primitive.name == "shard_map" or called(eqn) is not None
 
 
 def rebuilt(eqn: Any, values: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
     """Applies a call, a `cond` or a loop, with `run(place, program, *arguments)` for each of its `inner` programs."""
     if (program := called(eqn)) is not None:
         return run(0, program, *values)
+    if eqn.primitive.name == "shard_map":
+        return list(unstable.sharded(eqn, functools.partial(run, 0, eqn.params["jaxpr"]))(*values))
     if eqn.primitive is jax.lax.cond_p:
         branches = [functools.partial(run, *each) for each in enumerate(eqn.params["branches"])]
         return jax.lax.switch(values[0], branches, *values[1:])

@@ -17,6 +17,7 @@ import numpy as np
 from jaxsweep import unstable
 from jaxsweep.compile import calling, jaxprs, numbers, obstacles, owning, witness
 from jaxsweep.compile.inputs import Shared
+from jaxsweep.compile.outside import Outside
 from jaxsweep.compile.recording import Recording, record
 from jaxsweep.describe.groups import Group, Inputs
 from jaxsweep.describe.schema import Schema
@@ -24,6 +25,8 @@ from jaxsweep.describe.settings import Settings
 from jaxsweep.describe.task import BATCHED, Choice
 from jaxsweep.errors import SweepError, one_line
 
+_QUICK_EQUATIONS = 200  # So many are traced in some hundredths of a second.
+_FEW = 8
 Values = Mapping[str, Any]
 
 
@@ -60,6 +63,7 @@ class Tracing:
 
     schema: Schema
     shared: Shared
+    outside: Outside
     snapshots: owning.Snapshots = dataclasses.field(default_factory=owning.Snapshots)
     witnessed: dict[str, bool] = dataclasses.field(default_factory=dict)
     genuine: set[str] = dataclasses.field(default_factory=set)
@@ -87,29 +91,28 @@ class Ladder:
     settings: Settings
 
     def rung(self) -> Rung:
-        with owning.generators_restored():
-            recording = self._recorded(self.group.example)
-            if isinstance(recording, numbers.NeedsValuesError):
-                return Split(recording.fields)
-            if isinstance(recording, Exception):
-                return self._without_stand_ins(self.group.example, recording)
-            if obstacle := obstacles.impure(recording):
-                return Untraceable(obstacle)
-            if self.group.floats and any(map(jaxprs.runs_python, recording.equations())):
-                return Split(self.group.floats)  # A callback runs after the trace, and may read any of them.
-            return self._witnessed(recording)
+        recording = self._recorded(self.group.example)
+        if isinstance(recording, numbers.NeedsValuesError):
+            return Split(recording.fields)
+        if isinstance(recording, Exception):
+            return self._without_stand_ins(self.group.example, recording)
+        if obstacle := obstacles.unreplayable(recording):
+            return Untraceable(obstacle)
+        if self.group.floats and any(map(jaxprs.runs_python, recording.equations())):
+            return Split(self.group.floats)  # A callback runs after the trace, and may read any of them.
+        return self._witnessed(recording)
 
-    def _recorded(self, values: Values, real: Collection[str] = ()) -> Recording | Exception:
+    def _recorded(self, values: Values, real: Collection[str] = (), second_step: bool = False) -> Recording | Exception:
         """With stand-ins for the batched fields that are not `real`."""
-        found = self._recorded_once(values, real)
+        found = self._recorded_once(values, real, second_step)
         if isinstance(found, jax.errors.UnexpectedTracerError):
             owning.mend_caches()
             with unstable.folding_constants():  # Which fills the caches again, with arrays.
-                self._recorded_once(values, self.group.floats)
-            return self._recorded_once(values, real)
+                self._recorded_once(values, self.group.floats, second_step)
+            return self._recorded_once(values, real, second_step)
         return found
 
-    def _recorded_once(self, values: Values, real: Collection[str]) -> Recording | Exception:
+    def _recorded_once(self, values: Values, real: Collection[str], second_step: bool) -> Recording | Exception:
         shapes, tracing, floats = self.group.shapes(), self.tracing, self.group.floats
         arrays = {name: shape for name, shape in shapes.values.items() if name not in real and name not in floats}
         try:
@@ -121,7 +124,7 @@ class Ladder:
             ):
                 own |= {name: stand_ins.field(name, own[name]) for name in floats if name not in real}
                 inputs = Inputs(shapes.seed, arrays)
-                recording = record(tracing.schema, own, self.settings, inputs, tracing.shared, stand_ins)
+                recording = record(tracing.schema, own, self.settings, inputs, tracing.shared, stand_ins, second_step)
             recording.form  # noqa: B018  A constant that is no array, such as an outer `Ref`, raises here.
         except Exception as error:
             return error
@@ -137,12 +140,16 @@ class Ladder:
     def _witnessed(self, recording: Recording) -> Rung:
         """A new form gets every witness, which costs little beside compiling it. Any other gets one."""
         is_new, floats = recording.form not in self.tracing.witnessed, self.group.floats
-        witnesses = self._extremes(recording)[: None if is_new else 1]
-        can_go_on = self.tracing.witnessed.get(recording.form, bool(self.settings.steps))
-        if is_new and (longer := self._longer()):
-            can_go_on = self._agree(recording, self._recorded({**witnesses[0], **longer}, floats), witnesses[0])
-            witnesses = witnesses[1:] if can_go_on else witnesses
-        for values in witnesses:
+        first, *others = self._witnesses(recording)
+        generators, longer = self.tracing.outside.generators(), self._longer() if is_new else {}
+        second = self._recorded({**first, **longer}, floats, second_step=True)
+        if generators != self.tracing.outside.generators():  # A rare draw may well have left both traces the same.
+            return Untraceable(obstacles.changing(recording, second, self.tracing.schema))
+        agrees = self._agree(recording, second, first)
+        can_go_on = self.tracing.witnessed.get(recording.form, bool(self.settings.steps) and agrees)
+        if not (agrees or (longer and self._agree(recording, self._recorded(first, floats, second_step=True), first))):
+            return self._without_stand_ins(first, None)
+        for values in others if is_new else ():
             if not self._agree(recording, self._recorded(values, floats), values):
                 return self._without_stand_ins(values, None)
         if is_new and (misread := self._misread_choices()):
@@ -150,13 +157,25 @@ class Ladder:
         self.tracing.witnessed[recording.form] = can_go_on
         return Traced(recording, can_go_on)
 
-    def _extremes(self, recording: Recording) -> list[Values]:
-        """Each float at its greatest and at its least, as a test of the value may stand behind one of the type."""
-        group = self.group
+    def _witnesses(self, recording: Recording) -> list[Values]:
+        """A test of a value may stand behind one of its type, so each float is tried at its greatest and its least.
+
+        Where there are few configurations and a trace takes next to no time, all of them are tried.
+        """
+        group, names = self.group, self.group.floats
+        if not names:
+            return [group.example]
         regular = recording.arithmetic.is_regular(group.inputs.values, len(group))
-        columns = {name: group.inputs.values[name][regular if regular.any() else slice(1)] for name in group.floats}
-        greatest, least = ({name: end(each).item() for name, each in columns.items()} for end in (np.max, np.min))
-        return [group.example | ends for ends in ([greatest] if greatest == least else [greatest, least])]
+        rows = np.stack([group.inputs.values[name][regular if regular.any() else slice(1)] for name in names], axis=1)
+        chosen = np.unique([rows.min(axis=0), rows.max(axis=0)], axis=0)
+        is_quick = sum(1 for _ in recording.equations()) <= _QUICK_EQUATIONS
+        if (
+            is_quick
+            and len(np.unique(rows[:1000], axis=0)) <= _FEW
+            and len(distinct := np.unique(rows, axis=0)) <= _FEW
+        ):
+            chosen = distinct
+        return [group.example | dict(zip(names, row, strict=True)) for row in chosen[::-1].tolist()]
 
     def _longer(self) -> dict[str, Any]:
         """A change of one whole-numbered field that makes the run longer."""
@@ -193,7 +212,7 @@ class Ladder:
                 return Untraceable(obstacles.raised(real))
             is_common = not batched or (error is not None and one_line(error) == one_line(real))
             return self._called(real) if is_common else Split(batched)  # These values alone may be at fault.
-        again = self._recorded(values, batched)
+        again = self._recorded(values, batched, second_step=True)
         if not self._agree(real, again, values):
             return Untraceable(obstacles.changing(real, again, self.tracing.schema))
 
@@ -215,6 +234,8 @@ class Ladder:
         tracing = self.tracing
         if not isinstance(error, SweepError) and one_line(error) not in tracing.genuine:
             try:
+                tracing.outside.restore()
+                owning.mend_caches()
                 seed = self.group.inputs.seed[0]
                 calling.called(tracing.schema, self.group.example, seed, tracing.shared, min(1, self.settings.steps))
             except Exception as raised:

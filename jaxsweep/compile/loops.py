@@ -72,7 +72,7 @@ def _kind(eqn: Any) -> Hashable:
     if inner := list(jaxprs.inner(eqn)):
         if not jaxprs.can_rebuild(eqn):
             return id(eqn)
-        options = [eqn.params.get(name) for name in ("length", "reverse", "cond_nconsts")]
+        options = [eqn.params.get(name) for name in ("length", "reverse", "cond_nconsts", "in_specs", "out_specs")]
         return eqn.primitive, types, *options, *map(forms.exactly, inner)
     return eqn.primitive, types, tuple(eqn.params.items())
 

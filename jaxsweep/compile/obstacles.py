@@ -18,14 +18,15 @@ from jaxsweep.errors import one_line
 from jaxsweep.values.fingerprints import is_library_file
 
 _NEEDS_A_VALUE = jax.errors.JAXTypeError, jax.errors.JAXIndexError
-_PLACING = {"shard_map", "sharding_constraint", "xla_pmap"}
+_OURS = os.path.dirname(__file__)
+_DOUBLE = "float64", "complex128", "int64", "uint64"
 Frame = tuple[str, int]
 
 
 def _at(frames: Iterable[Frame]) -> str:
     """The innermost line that is the user's own. `frames` go from the inside out."""
     frames = list(frames)
-    outside_jax = [frame for frame in frames if not unstable.is_jax_file(frame[0])]
+    outside_jax = [frame for frame in frames if not (unstable.is_jax_file(frame[0]) or frame[0].startswith(_OURS))]
     for file, line in [*(frame for frame in frames if not is_library_file(frame[0])), *outside_jax][:1]:
         code = linecache.getline(file, line).strip()
         return f"{os.path.basename(file)}, line {line}" + (f", `{code}`," if code else ",")
@@ -48,24 +49,36 @@ def raised(error: Exception) -> str:
 @contextlib.contextmanager
 def none_caught() -> Iterator[None]:
     """Raises again what a tracer raised and the user's code caught, as a plain loop would not have gone that way."""
-    with unstable.noting_tracer_errors() as errors:
+    errors: list[Exception] = []
+    with unstable.noting_tracer_errors(errors.append), unstable.refusing_barriers():
         yield
     for error in errors:
         if error.__traceback__ and not is_library_file(error.__traceback__.tb_frame.f_code.co_filename):
             raise error
 
 
-def impure(recording: Recording) -> str:
-    """Where a run takes values that depend on when it is computed. Empty if it does not."""
-    feeding = (eqn for eqn in recording.equations() if eqn.primitive.name == "io_callback" and eqn.outvars)
-    return next((f"{_at(unstable.frames(eqn))} gets values from a callback" for eqn in feeding), "")
+def unreplayable(recording: Recording) -> str:
+    """Where a run does something that its recording cannot stand for. Empty if it does not."""
+    for eqn in recording.equations():
+        if eqn.primitive.name == "io_callback" and eqn.outvars:
+            return f"{_at(unstable.frames(eqn))} gets values from a callback"
+        if not jax.enable_x64.value and any(unstable.type_of(var).startswith(_DOUBLE) for var in eqn.outvars):
+            return f"{_at(unstable.frames(eqn))} switches to double precision by itself"
+    return ""
+
+
+def opaque(equations: Iterable[Any]) -> str:
+    """Where a program gets values from outside JAX. Empty if it does not."""
+    return next(
+        (f"{_at(unstable.frames(eqn))} gets values from outside JAX" for eqn in equations if jaxprs.is_opaque(eqn)), ""
+    )
 
 
 def solitary(equations: Iterable[Any]) -> str:
     """Where a program does what no lane of a batch can. Empty if it does not."""
     for eqn in equations:
-        if eqn.primitive.name in _PLACING or unstable.names_a_device(eqn):
-            return f"{_at(unstable.frames(eqn))} places its own work on devices"
+        if unstable.devices_named(eqn) > 1:
+            return f"{_at(unstable.frames(eqn))} spreads its own work over devices"
         if unstable.is_ordered(eqn) and not any(jaxprs.inner(eqn)):
             return f"{_at(unstable.frames(eqn))} has an ordered effect"
     return ""
@@ -77,7 +90,7 @@ def changing(first: Recording, second: Recording | Exception, schema: Schema) ->
         return f"{raised(second)} when it is called again"
     differing = (_first_difference(*pair) for pair in zip(first.programs, second.programs, strict=False))
     frames = next(map(unstable.frames, filter(None, differing)), None) or _definition(schema)
-    return f"{_at(frames)} computes with other numbers in each call, as from the clock or an unseeded generator"
+    return f"{_at(frames)} computes with other numbers in each call, as from a generator, a counter or the clock"
 
 
 def _definition(schema: Schema) -> list[Frame]:

@@ -10,11 +10,11 @@ import numpy as np
 from jaxsweep.compile import curves as curve_points
 from jaxsweep.compile.health import Written, has_diverged
 from jaxsweep.compile.monitor import STOPPED
-from jaxsweep.describe.schema import RESERVED, Schema
+from jaxsweep.describe.schema import Schema
 from jaxsweep.describe.settings import Settings
 from jaxsweep.errors import require
 from jaxsweep.values import paths
-from jaxsweep.values.paths import Arrays, TreePath
+from jaxsweep.values.paths import RESERVED, Arrays, TreePath
 
 
 def curve_arrays(curves: dict[str, Any], runs: int, steps: int, last: int, stops: np.ndarray | None) -> Arrays:

@@ -5,7 +5,6 @@ import copy
 import enum
 import functools
 import gc
-import random
 import types
 import weakref
 from collections.abc import Iterator, Mapping, MutableSequence, MutableSet
@@ -73,25 +72,15 @@ def is_same(array: np.ndarray, snapshot: np.ndarray) -> bool:
     return np.array_equal(array.view(bits), snapshot.view(bits))
 
 
-@contextlib.contextmanager
-def generators_restored() -> Iterator[None]:
-    """What a trace draws from NumPy's and Python's global generators is left for the runs that are really called."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
-
-
 def mend_caches() -> None:
     """Takes the tracers of finished traces out of the user's caches, where a plain loop would have put arrays."""
+    gc.collect()
     objects = gc.get_objects()
     for cache in objects:
         if type(cache) is type(functools.cache(id)) and _holds_stale_tracer(cache):
             cache.cache_clear()
-    stale = {id(each): each for each in objects if unstable.is_stale(each)}
-    for holder in gc.get_referrers(*stale.values()):
+    stale = {id(each): each for each in objects if unstable.is_tracer(each)}
+    for holder in gc.get_referrers(*stale.values()) if stale else ():
         if holder is not stale and holder is not objects and not unstable.is_jax_object(holder):
             _put_values(holder)
 
@@ -100,7 +89,7 @@ def _holds_stale_tracer(cache: Any) -> bool:
     held = [each for each in gc.get_referents(cache) if not callable(each)]
     for _ in range(3):  # The cache's table, a result, and that result's parts.
         held += gc.get_referents(*(each for each in held if type(each) in (dict, tuple, list)))
-    return any(map(unstable.is_stale, held))
+    return any(map(unstable.is_tracer, held))
 
 
 def _put_values(holder: Any) -> None:
@@ -109,6 +98,6 @@ def _put_values(holder: Any) -> None:
         return
     places = holder if isinstance(holder, dict | list) else getattr(holder, "__dict__", None)
     if isinstance(places, dict):
-        places.update({key: unstable.revived(item) for key, item in places.items() if unstable.is_stale(item)})
+        places.update({key: unstable.revived(item) for key, item in places.items() if unstable.is_tracer(item)})
     elif isinstance(places, list):
         places[:] = map(unstable.revived, places)

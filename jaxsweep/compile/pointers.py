@@ -15,8 +15,6 @@ from jaxsweep.describe.settings import unheeded
 def idle_axes(runs: Runs, traced: Sequence[tuple[Group, Member]]) -> Iterator[str]:
     """A message for each."""
     task = runs.schema.name
-    if runs.schema.shown != list(runs.schema.fields):  # An axis may then act through a hidden field.
-        return
     if traced:
         with own_copies(traced[0][0].example) as values:
             yield from unheeded(runs.schema.build(values))

@@ -9,9 +9,8 @@ import jax
 import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import jaxprs, kernels, lanes, lapack, obstacles
+from jaxsweep.compile import forms, jaxprs, kernels, lanes, lapack, obstacles
 from jaxsweep.compile.constants import Held
-from jaxsweep.compile.forms import Ticket
 from jaxsweep.compile.health import Health
 from jaxsweep.compile.numbers import Arithmetic
 from jaxsweep.compile.outputs import Outputs
@@ -57,7 +56,7 @@ class Program:
     Attributes:
         key: Tells it from the other programs of this sweep.
         shared: The shapes of the data that it is given.
-        slots: Those of its constants that are inputs, each named by `slot_name`.
+        slots: Those of its constants that are inputs, with their names.
         steps_at_once: The fixed length of the inner loop in which it takes its steps.
     """
 
@@ -67,7 +66,7 @@ class Program:
     health: Health
     outputs: Outputs
     shared: Any
-    slots: tuple[int, ...] = ()
+    slots: Mapping[int, str] = dataclasses.field(default_factory=dict)
     steps_at_once: int = 1
 
     @property
@@ -82,8 +81,15 @@ class Program:
     @functools.cached_property
     def tickets(self) -> list[int]:
         """The slots of its prints and logging callbacks. They are always inputs, so that each run logs just once."""
-        constants = enumerate(self.recording.constants)
-        return [slot for slot, constant in constants if isinstance(constant, Ticket) and constant.only_logs]
+        return [slot for slot in range(len(self.recording.constants)) if self.slot_name(slot).startswith(forms.LOGGING)]
+
+    def slot_name(self, slot: int) -> str:
+        return forms.slot_name(slot, self.recording.constants[slot])
+
+    @functools.cached_property
+    def places_itself(self) -> bool:
+        """Whether it needs the devices as a plain `jax.jit` has them, so that its lanes can only be on the first."""
+        return bool(self.solitary) or any(map(unstable.devices_named, self.recording.equations()))
 
     @functools.cached_property
     def run(self) -> Stepped | Whole:
@@ -141,20 +147,17 @@ class Program:
         if not (fixed or slots):
             return self
         constants = self.recording.constants
-        added = {slot_name(slot): jax.ShapeDtypeStruct(constants[slot].shape, constants[slot].dtype) for slot in slots}
+        names = {slot: self.slot_name(slot) for slot in slots}
+        added = {names[slot]: jax.ShapeDtypeStruct(constants[slot].shape, constants[slot].dtype) for slot in slots}
         inputs = Inputs(self.inputs.seed, self.inputs.values | added)
 
         def values(given: Inputs) -> tuple[Inputs, dict[int, Any]]:
             own = Inputs(given.seed, {name: given.values[name] for name in self.inputs.values})
-            return own, {**fixed, **{slot: given.values[slot_name(slot)] for slot in slots}}
+            return own, {**fixed, **{slot: given.values[names[slot]] for slot in slots}}
 
         key = digest(repr((self.key, list(slots), [(slot, digest(value.tobytes())) for slot, value in fixed.items()])))
         recording = with_slots(self.recording, values, _definite(inputs), _definite(self.shared))
-        return dataclasses.replace(self, key=key, recording=recording, slots=tuple(slots))
-
-
-def slot_name(slot: int) -> str:
-    return f"_constant {slot}"
+        return dataclasses.replace(self, key=key, recording=recording, slots=names)
 
 
 class Stored:

@@ -115,9 +115,18 @@ class Recording:
 
 
 def record(
-    schema: Schema, static: Mapping[str, Any], settings: Settings, inputs: Inputs, shared: Shared, stand_ins: StandIns
+    schema: Schema,
+    static: Mapping[str, Any],
+    settings: Settings,
+    inputs: Inputs,
+    shared: Shared,
+    stand_ins: StandIns,
+    second_step: bool,
 ) -> Recording:
-    """Traces one run. `inputs` are shapes, and a field that they lack keeps its `static` value, or its stand-in."""
+    """Traces one run. `inputs` are shapes, and a field that they lack keeps its `static` value, or its stand-in.
+
+    With `second_step`, `step` is called once more beforehand. That matters only if it changes Python objects.
+    """
     found: dict[str, Any] = {}
 
     def results_of(task: Task, key: jax.Array, state: Any, data: Any) -> list[Any]:
@@ -155,7 +164,10 @@ def record(
             return results_of(task, key, state(leaves), data)
 
         leaves, stepped = states.settled(first, lambda leaves: _traced_anew(step, keys[2], leaves))
-        traced = {"step": stepped, "evaluate": _traced_anew(evaluate, keys[3], leaves)}
+        traced = {
+            "step": _traced_anew(step, keys[2], leaves) if second_step else stepped,
+            "evaluate": _traced_anew(evaluate, keys[3], leaves),
+        }
         if settings.validate_every:
             traced["validate"] = _traced_anew(validate, keys[3], leaves)
         returned.check_metric_names(settings, found["metrics"], found.get("validated", ()))
@@ -163,9 +175,9 @@ def record(
         return [*leaves, *_handed_on(found, **traced)]
 
     traced = _live(_traced_anew(setup, inputs, shared.shapes()))
-    if any(map(unstable.is_stale, traced.consts)):
+    numbers = [value for value in traced.consts if unstable.is_tracer(value)]
+    if not all(type(each) is Number and stand_ins.numbers.get(each.formula_name) is each for each in numbers):
         raise jax.errors.UnexpectedTracerError(f"{schema.name} uses a traced value that it kept from an earlier call.")
-    numbers = [value for value in traced.consts if type(value) is Number]
     arithmetic = stand_ins.arithmetic(numbers)
     if numbers:
         named = dict(zip(arithmetic.inputs, numbers, strict=True))
@@ -186,6 +198,13 @@ def _with_inputs(setup: Closed, numbers: Mapping[str, Number], inputs: Inputs, s
     widened = Inputs(inputs.seed, inputs.values | shapes)
     traced = jax.make_jaxpr(with_numbers)(widened, shared)
     return widened, Closed(traced.jaxpr, traced.consts)
+
+
+def of_function(function: Callable[[Inputs, Any], Any], inputs: Inputs, shared: Any) -> Recording:
+    """That of a pure function from inputs and shared data to a tree of arrays."""
+    traced, results = jax.make_jaxpr(function, return_shape=True)(inputs, shared)
+    names = ["seed", *sorted(inputs.values), *map(str, range(len(jax.tree.leaves(shared))))]
+    return Recording(_live(loops.rolled(unstable.without_refs(traced))), names, inputs, Arithmetic(), results)
 
 
 def with_slots(

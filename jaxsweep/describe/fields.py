@@ -50,8 +50,6 @@ class Field:
 
     Attributes:
         is_list: Its annotation or its default is a list, so a run gets one.
-        hidden: It is no column of the table.
-        identifies: It is part of a run's identity. One that is not can act only through the run's program.
     """
 
     name: str
@@ -63,8 +61,6 @@ class Field:
     nullable: bool = False
     dtype: Any = None
     is_list: bool = False
-    hidden: bool = False
-    identifies: bool = True
 
     @classmethod
     def annotated(cls, name: str, hint: Any, default: Any) -> "Field":

@@ -74,7 +74,7 @@ class Runs:
     def columns(self) -> dict[str, Any]:
         """The fields, the seed and, if any block is named, the blocks, as columns of a table."""
         columns = {}
-        for name in self.schema.shown:
+        for name in self.schema.fields:
             names, code = self.labels(name), self.codes[name]
             numeric = all(issubclass(kind, int | float) for kind in set(map(type, names)))
             columns[name] = np.array(names, dtype=None if numeric else object)[code]

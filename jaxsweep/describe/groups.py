@@ -108,9 +108,7 @@ def group(runs: Runs, unbatched: Collection[str] = ()) -> list[Group]:
                 used, index = np.unique(runs.codes[name][rows], return_inverse=True)
                 values[name] = np.array([traced[name][level] for level in used.tolist()])[index]
         inputs = Inputs(runs.seeds[rows], values)
-        static = {name: label for name, label in static.items() if fields[name].identifies}
-        identifying = {name: column for name, column in values.items() if fields[name].identifies}
-        identities = _identities(static, Inputs(inputs.seed, identifying))
+        identities = _identities(static, inputs)
         signature = tuple(signatures[name][runs.codes[name][row]] for name in fields)
         title = ", ".join(f"{name}={static[name]}" for name in splitting if name in static)
         example = runs.values(row)

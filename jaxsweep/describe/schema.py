@@ -8,14 +8,13 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxsweep.describe.fields import REQUIRED, Field
 from jaxsweep.describe.task import STATIC, Call, Task
 from jaxsweep.errors import require, unknown
 from jaxsweep.values import configs, fingerprints, labels
-
-RESERVED = ("seed", "status", "block", "exception", "run", "sweep", "diverged_step", "best_step", "pruned_step")
+from jaxsweep.values.paths import RESERVED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,15 +49,6 @@ def _has_check(construct: Any) -> bool:
     return callable(check) and check is not Task.check
 
 
-class Listed(NamedTuple):
-    """A run whose fields no signature shows. `run` takes their values, and calls `origin`, which also reads `bound`."""
-
-    origin: Callable[..., Any]
-    bound: Any
-    fields: Sequence[Field]
-    run: Callable[[Mapping[str, Any]], Any]
-
-
 class Schema:
     """A function `f(key, ...)`, a `Task` class or a `Task` instance, seen as a flat list of fields.
 
@@ -70,10 +60,7 @@ class Schema:
         origin = type(task) if isinstance(task, Task) else task
         self.is_function = not (isinstance(origin, type) and issubclass(origin, Task))
         self.takes_data = True
-        if isinstance(task, Listed):
-            origin, call = task.origin, functools.partial(Call, lambda key, **values: task.run(values))
-            self._root = _Node(lambda **values: call(values, False), {field.name: field for field in task.fields})
-        elif self.is_function:
+        if self.is_function:
             require(callable(task), f"A sweep needs a function or a jaxsweep.Task, not {task!r}.")
             origin = _layers(task)[-1]
             self._root = self._function(task, getattr(inspect.unwrap(origin), "__globals__", {}))
@@ -93,9 +80,9 @@ class Schema:
         self._configs = {name: field.default for name, field in self.fields.items()}
         self._own_fields = list(self.fields)
         self._data_fields: list[str] = []
-        for name, field in self.fields.items():
+        for name in self.fields:
             require(
-                field.hidden or (name not in RESERVED and not name.startswith("_")),
+                name not in RESERVED and not name.startswith("_"),
                 f"A field cannot be called '{name}': the table uses that name. Rename it.",
             )
 
@@ -117,11 +104,6 @@ class Schema:
             if p.name != "data" and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         }
         return _Node(lambda **arguments: call(arguments), children)
-
-    @property
-    def shown(self) -> list[str]:
-        """The fields that are columns of the table."""
-        return [name for name, field in self.fields.items() if not field.hidden]
 
     def field(self, name: str) -> Field:
         """A part of a config becomes a field when it is first asked for."""
@@ -174,8 +156,6 @@ class Schema:
 
     def code(self) -> fingerprints.Code:
         """A digest of the task's code, and of all that is bound to it apart from its fields' values."""
-        if isinstance(self._task, Listed):
-            return fingerprints.of_task(self.origin, [*self.fields, self._task.bound])
         if not self.is_function:
             return fingerprints.of_task(self.origin, [*self._own_fields, *self._root.constructors()])
         bound = [

@@ -1,1 +1,1 @@
-"""The Hydra launcher, which computes the jobs of an existing application as one sweep."""
+"""The Hydra launcher. Each job runs once, in a real process, and only its long jitted calls are batched."""

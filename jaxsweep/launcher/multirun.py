@@ -1,97 +1,133 @@
 """One multirun of an application. A sweeper launches its jobs all at once, or in batches."""
 
+import atexit
 import contextlib
+import dataclasses
 import functools
 import logging
 import shlex
+import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra.core.utils import JobReturn, JobStatus, configure_log, run_job, setup_globals
+from hydra.core.utils import JobReturn, JobStatus, configure_log, setup_globals
 from hydra.errors import CompactHydraException
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 
-from jaxsweep.api.search import combined
-from jaxsweep.api.sweep import collecting_rarely, sweep
-from jaxsweep.errors import SweepError
-from jaxsweep.launcher.application import Application, OptionsChangedError
-from jaxsweep.launcher.composing import Composing
-from jaxsweep.launcher.jobs import Job
-from jaxsweep.read.results import Results
-from jaxsweep.report import folder
+from jaxsweep import signals
+from jaxsweep.errors import SweepError, require_count
+from jaxsweep.launcher import hooks, messages, nursery, process, relay
+from jaxsweep.launcher.dispatcher import CannotStartError, Dispatcher, Job
+from jaxsweep.launcher.process import Application
+from jaxsweep.schedule import limits
+from jaxsweep.values.aims import Aims
 
 _log = logging.getLogger("jaxsweep")
 
 
 class Multirun(Callback):
-    """As one of Hydra's callbacks, it writes the report when the sweeper has ended."""
+    """As one of Hydra's callbacks, it ends the processes and writes the report when the sweeper has ended."""
 
-    def __init__(self, context: Any, function: Callable[[Any], Any], config: DictConfig) -> None:
-        self._context, self._function, self._config = context, function, config
-        self._batches: list[Results] = []
-        self._composing = context.config_loader.load_sweep_config = Composing(context.config_loader)
-        context.callbacks.callbacks.append(self)
+    def __init__(self, application: Application) -> None:
+        self._application, self._callbacks = application, application.context.callbacks.callbacks
+        self._dispatcher: Dispatcher | None = None
+        self._obstacle, self._is_open = "", False
 
-    @functools.cached_property
-    def _out(self) -> Path:
-        return Path(str(self._config.hydra.sweep.dir)).absolute()
-
-    @collecting_rarely()
     def launch(self, overrides: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+        jobs = [Job(number, list(each)) for number, each in enumerate(overrides, first)]
         setup_globals()
         self._log_as_hydra()
-        _log.info(
-            f"Launching {len(overrides)} jobs as one sweep. The function is traced, so what it prints is not shown."
-        )
         with _without_traceback():
-            folder.claim(self._out)
-            jobs = [self._job(each, number) for number, each in enumerate(overrides, first)]
-            application, results = self._swept(jobs)
-        self._batches.append(results)
+            if not self._is_open:
+                self._open()
+            _log.info(f"Launching {len(jobs)} jobs locally")
+            try:
+                with signals.stoppable():
+                    self._run(jobs)
+            except BaseException as stop:
+                self._close(gently=isinstance(stop, SystemExit))
+                self._table.add(jobs)
+                if getattr(stop, "signal", None) == signal.SIGTERM:
+                    signal.raise_signal(signal.SIGTERM)
+                raise
+            self._table.add(jobs)
+            if any(job.returned and job.returned.status == JobStatus.FAILED for job in jobs):
+                self._report()  # The sweeper may well stop at that, and then Hydra calls no more hooks.
+        return [job.returned for job in jobs if job.returned]
 
-        def ended(job: Job) -> JobReturn:
-            def function(config: DictConfig) -> Any:
-                return application.returned(results, job)
+    def _open(self) -> None:
+        """The nursery comes first, so that it has nothing which only the launcher needs, such as pandas' threads."""
+        config = self._application.config
+        settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+        aims, memory = Aims.checked(settings["over"], settings["goal"], settings["reference"]), settings["memory"]
+        budget = limits.host_budget() if memory is None else limits.parse_bytes(memory)
+        require_count(settings["chunk_size"] or 1, "chunk_size")
+        self._out, self._obstacle = Path(str(config.hydra.sweep.dir)).absolute(), nursery.obstacle()
+        started = None if self._obstacle else nursery.Nursery(self._application)
+        atexit.register(self._close, gently=True)
+        self._callbacks.insert(0, self)  # Hydra ends them in reverse order.
 
-            return run_job(function, job.composed, "hydra.sweep.dir", "hydra.sweep.subdir", self._context)
+        from jaxsweep.launcher.table import Table
+        from jaxsweep.listen.tracking.listener import Tracking
+        from jaxsweep.report import folder
+        from jaxsweep.store import sweeps
+        from jaxsweep.store.calls import CallFolder
 
-        returns = list(map(ended, jobs))
-        self._log_as_hydra()
-        if any(each.status == JobStatus.FAILED for each in returns):  # The sweeper may well stop at that.
-            self.on_multirun_end(self._config)
-        return returns
+        self._temporary = None if settings["store"] else tempfile.TemporaryDirectory(prefix="jaxsweep-")
+        name, store = settings["name"], Path(self._temporary.name if self._temporary else settings["store"])
+        store = store.expanduser().absolute()
+        calls = None if self._temporary else CallFolder(store, name)
+        self._dispatcher = Dispatcher(started, calls, budget) if started else None
+        self._is_open, self._tracking = True, Tracking(settings["track"], name, store)
+        folder.claim(self._out)
+        sweeps.open_store(store, create=True)
+        self._table = Table(self._application, store, name, aims, {"command": shlex.join(["python", *sys.argv])})
+
+    def _run(self, jobs: Sequence[Job]) -> None:
+        if self._dispatcher and not self._obstacle:
+            own = self._callbacks[1:]
+            self._dispatcher.callback_state = hooks.state_of(own)
+            try:
+                self._dispatcher.run(jobs)
+                return hooks.restore(own, self._dispatcher.callback_state)
+            except CannotStartError as error:
+                self._close(gently=False)
+                self._obstacle = f"their own processes did not start ({error})"
+        for job in jobs:
+            if job.returned is None:
+                relay.announce(job.number, job.overrides)
+                start = messages.Start(job.number, job.overrides, None)
+                job.returned = process.run(self._application, start, functools.partial(setattr, job, "began"))
+        return None
+
+    def _close(self, gently: bool) -> None:
+        if self._dispatcher:
+            self._dispatcher.close(gently)
 
     def _log_as_hydra(self) -> None:
-        configure_log(self._config.hydra.hydra_logging, self._config.hydra.verbose)
-        for library in ("jax", "matplotlib"):  # Hydra shows what any logger has to say.
-            logging.getLogger(library).setLevel(logging.WARNING)
+        config = self._application.config
+        configure_log(config.hydra.hydra_logging, config.hydra.verbose)
 
-    def _job(self, overrides: Sequence[str], number: int) -> Job:
-        config = self._composing.take(self._config, overrides)
-        with open_dict(config):
-            config.hydra.job.id = config.hydra.job.num = number
-        return Job.of(config, self._composing.parser.parse_overrides(list(overrides)))
-
-    def _swept(self, jobs: Sequence[Job]) -> tuple[Application, Results]:
-        options: Any = OmegaConf.to_container(self._config.hydra.launcher, resolve=True)
-        base: Any = OmegaConf.to_container(self._config)
-        del options["_target_"], base["hydra"]
-        notes = {"command": shlex.join(["python", *sys.argv])}
-        while True:
-            application = Application(self._function, base, jobs)
-            with contextlib.suppress(OptionsChangedError):
-                return application, sweep(None, application.runs(), notes=notes, **options)
-
-    @collecting_rarely()
-    def on_multirun_end(self, config: DictConfig, **options: Any) -> None:
-        if self._batches:
-            results = combined(self._batches)
-            summary = results._write_report(self._out, None)
+    def _report(self) -> None:
+        self._log_as_hydra()
+        logging.getLogger("matplotlib").setLevel(logging.WARNING)  # Hydra shows what any logger has to say.
+        if (results := self._table.results()) is not None:
+            with self._tracking:
+                self._tracking.expect(results._planned, results.fields)
+                self._tracking.catch_up(results._rows, results.metrics, results._series)
+            summary = dataclasses.replace(results, _in_store=not self._temporary)._write_report(self._out, None)
             for line in [results._heading(), *summary["finding"], f"Report: {self._out / 'report.html'}"]:
                 _log.info(line)
+        in_turn = f"No call was batched: the jobs ran in turn, because {self._obstacle}."
+        _log.info(in_turn if self._obstacle or not self._dispatcher else str(self._dispatcher.tally))
+
+    def on_multirun_end(self, config: DictConfig, **options: Any) -> None:
+        self._close(gently=True)
+        self._report()
 
 
 @contextlib.contextmanager

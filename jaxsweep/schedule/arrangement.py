@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsweep.compile import sharing
-from jaxsweep.compile.program import slot_name
+from jaxsweep.compile.forms import LOGGING
 from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.chunk import Chunk
 
@@ -30,7 +30,7 @@ def arranged(assignment: Assignment) -> Arrangement:
     columns = {sharing.SEED: runs.inputs.seed, **runs.inputs.values}
     uniform = {name for name, column in columns.items() if (column == column[:1]).all()}
     if (runs.members == runs.members[0]).all():
-        uniform |= {slot_name(slot) for slot in program.slots if slot not in assignment.members[0].program.tickets}
+        uniform |= {name for name in program.slots.values() if not name.startswith(LOGGING)}
     if len(uniform) == len(columns) + len(program.slots):  # One run has nothing to share.
         uniform = set()
     divergence, block = sharing.divergence(program, uniform), None

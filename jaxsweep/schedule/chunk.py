@@ -72,6 +72,11 @@ class Chunk:
     def _in_order(self) -> bool:
         return np.array_equal(self.lanes[: len(self)], np.arange(len(self)))
 
+    @property
+    def is_idle(self) -> np.ndarray:
+        """For each lane, whether it only repeats the run of another."""
+        return ~np.isin(np.arange(len(self.lanes)), np.unique(self.lanes, return_index=True)[1])
+
     def in_lanes(self, tree: Any) -> Any:
         """From a row for each run to one for each lane."""
         return (

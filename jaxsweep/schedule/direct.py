@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxsweep.compile import calling
+from jaxsweep.compile import calling, owning
 from jaxsweep.compile.catalog import configured
 from jaxsweep.compile.health import Written
 from jaxsweep.compile.inputs import Shared
@@ -36,6 +36,8 @@ class DirectRun(NamedTuple):
 
 
 def compute(wanted: Sequence[DirectRun], runs: Runs, shared: Shared, emit: events.Listener) -> None:
+    if wanted:
+        owning.mend_caches()
     for run in wanted:
         began, identities = time.perf_counter(), run.group.identities[run.place : run.place + 1]
         event: events.Event

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import os
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,14 +12,13 @@ from typing import Any
 import jax
 
 from jaxsweep import platforms, unstable
-from jaxsweep.errors import ConfigError, is_whole, require
+from jaxsweep.errors import is_whole, require
 from jaxsweep.platforms import Platform
 from jaxsweep.schedule import limits
 
 Devices = int | Sequence[Any] | None
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _CACHE_BYTES = 2 * 10**9
-_DEVICE_SHARE, _HOST_SHARE = 0.8, 0.7
+_DEVICE_SHARE = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +38,8 @@ class Machine:
         devices = _chosen(wanted, jax.local_devices())
         if float64 and not platforms.named(devices[0].platform).has_float64:
             devices = platforms.host_devices()
-        platform, host_budget = platforms.named(devices[0].platform), int(_HOST_SHARE * limits.free_memory())
-        budget = _free_on(devices, host_budget) if memory is None else _bytes(memory)
+        platform, host_budget = platforms.named(devices[0].platform), limits.host_budget()
+        budget = _free_on(devices, host_budget) if memory is None else limits.parse_bytes(memory)
         return cls(platform, tuple(devices), budget, budget if platform.shares_host_memory else host_budget)
 
     @property
@@ -125,22 +123,3 @@ def share_of_memory(fraction: float) -> int | None:
     if platforms.named(device.platform).reserves_fraction:
         return None
     return int(fraction * ((device.memory_stats() or {}).get("bytes_limit") or limits.total_memory()))
-
-
-def _bytes(memory: int | float | str) -> int:
-    pattern = r"(?P<number>\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*(?P<prefix>[kmgt]?)(?P<binary>i?)b?"
-    match = re.fullmatch(pattern, str(memory).strip().lower())
-    if not match or float(match["number"]) <= 0:
-        raise ConfigError(f"memory must be a number of bytes or a size such as '4GB', not {memory!r}.")
-    unit = 1024 ** list(_UNITS).index(match["prefix"]) if match["binary"] else _UNITS[match["prefix"]]
-    return int(float(match["number"]) * unit)
-
-
-def size(count: float) -> str:
-    """Bytes in words.
-
-    >>> size(2_500_000)
-    '2.5 MB'
-    """
-    prefix = [prefix for prefix, unit in _UNITS.items() if unit <= max(count, 1)][-1]
-    return f"{count / _UNITS[prefix]:.3g} {prefix.upper()}B"

@@ -23,7 +23,7 @@ from jaxsweep.schedule.arrangement import arranged
 from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.chunk import Chunk
 from jaxsweep.schedule.events import Line
-from jaxsweep.schedule.machine import size
+from jaxsweep.schedule.limits import size
 from jaxsweep.schedule.tuner import OutOfMemory, Timed, Tuner
 from jaxsweep.schedule.worker import Worker
 
@@ -56,8 +56,8 @@ class Prepared(NamedTuple):
         machine = self.assignment.machine
         in_turn = tuned.lanes <= self.problem.lanes_in_turn
         uniform = frozenset() if in_turn else self.uniform
-        alone = bool(self.assignment.program.solitary)
-        return Batch(tuned.lanes, machine.devices[: tuned.devices], uniform, in_turn, machine.platform, alone)
+        plain = self.assignment.program.places_itself
+        return Batch(tuned.lanes, machine.devices[: tuned.devices], uniform, in_turn, machine.platform, plain)
 
     def next_chunk(self, left: Chunk, batch: Batch) -> Chunk:
         if self.problem.block is not None:
@@ -86,6 +86,11 @@ class Scheduler:
         self._shared, self._chunk_size, self._executables = shared, chunk_size, Executables()
         self._placed: dict[Any, Any] = {}
         self._tuners: dict[str, Tuner] = {}
+
+    def share(self, shared: Any) -> None:
+        """Other data of the same shapes, for the next rounds."""
+        self._shared = shared
+        self._placed.clear()
 
     def run(self, assignments: Sequence[Assignment], line: Line, keep: bool, tolerant: bool) -> None:
         """With `keep`, executables stay for the next round. If `tolerant`, a program's fault fails only its runs."""
@@ -135,7 +140,7 @@ class Scheduler:
             steps=max(1, span.until - span.since) if span.steps else 0,
             cost=program.cost,
             platform=machine.platform,
-            devices=len(machine.devices),
+            devices=1 if program.places_itself else len(machine.devices),
             budget=machine.budget,
             safe_lanes=program.safe_lanes if machine.platform.lapack_can_hang else tuner.MAX_LANES,
             chunk_size=1 if program.solitary else self._chunk_size,
@@ -168,7 +173,7 @@ class Scheduler:
         began, batch, assignment = time.perf_counter(), prepared.batch(tuned), prepared.assignment
         executables = {name: background.wait(future) for name, future in self._request(prepared, tuned).items()}
         line.emit(events.Compiled(time.perf_counter() - began, first=False))
-        key = batch.devices, batch.alone, assignment.program.settings.float64
+        key = batch.devices, batch.plain, assignment.program.settings.float64
         if key not in self._placed:
             self._placed.clear()
             self._placed[key] = batch.replicate(self._shared)

@@ -13,9 +13,8 @@ import numpy as np
 
 from jaxsweep.compile import curves
 from jaxsweep.compile.executables import Batch, Executable
-from jaxsweep.compile.forms import NO_TICKET
+from jaxsweep.compile.forms import LOGGING, NO_TICKET
 from jaxsweep.compile.outputs import curve_arrays
-from jaxsweep.compile.program import slot_name
 from jaxsweep.compile.stages import Stepped
 from jaxsweep.describe.groups import Inputs
 from jaxsweep.errors import HostStoppedError
@@ -70,10 +69,6 @@ class Worker:
         return machine.host_budget - (self.memory if machine.platform.shares_host_memory else 0)
 
     @property
-    def _slots(self) -> tuple[int, ...]:
-        return self.assignment.program.slots
-
-    @property
     def _stride(self) -> int:
         return curves.stride(self.assignment.span.steps)
 
@@ -81,13 +76,13 @@ class Worker:
         return calls.start(self.executables[stage].call, chunk.inputs, self.shared, *arguments)
 
     def _placed(self, chunk: Chunk) -> Chunk:
-        members = [self.assignment.members[place] for place in chunk.members[chunk.lanes]] if self._slots else []
-        constants = {slot_name(slot): np.stack([each.constant(slot) for each in members]) for slot in self._slots}
-        for slot in members[0].program.tickets if members else ():
-            is_idle = ~np.isin(np.arange(len(chunk.lanes)), np.unique(chunk.lanes, return_index=True)[1])
-            constants[slot_name(slot)] = np.where(is_idle, NO_TICKET, constants[slot_name(slot)])
-        seed, values = chunk.in_lanes(chunk.inputs)
-        return dataclasses.replace(chunk, inputs=self.batch.spread(Inputs(seed, values | constants)))
+        slots, (seed, values) = self.assignment.program.slots, chunk.in_lanes(chunk.inputs)
+        members = [self.assignment.members[place] for place in chunk.members[chunk.lanes]] if slots else []
+        values = values | {name: np.stack([each.constant(slot) for each in members]) for slot, name in slots.items()}
+        for name in values:
+            if name.startswith(LOGGING):
+                values[name] = np.where(chunk.is_idle, NO_TICKET, values[name])
+        return dataclasses.replace(chunk, inputs=self.batch.spread(Inputs(seed, values)))
 
     def _started(self, chunk: Chunk) -> Chunk:
         began = time.perf_counter()

@@ -8,6 +8,9 @@ import numpy as np
 TreePath = tuple[str | int, ...]
 Arrays = dict[TreePath, np.ndarray]
 
+RESERVED = ("seed", "status", "block", "exception", "run", "sweep", "diverged_step", "best_step", "pruned_step")
+"""The columns that no field or metric can be called."""
+
 STATE = "_state"
 """Where a pruned run or a checkpoint keeps the state that it goes on from."""
 

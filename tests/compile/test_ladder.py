@@ -47,6 +47,7 @@ def test_optimisers_and_control_flow_keep_their_stand_ins():
             return (jax.lax.cond(updates[0] > 0, lambda: b1 * carry[0], lambda: carry[0] + updates), state), None
 
         w = jax.random.normal(key, (3,))
+        w = jax.lax.while_loop(lambda w: jnp.abs(w).max() > clip, lambda w: b1 * w, w)
         return {"y": jax.lax.scan(step, (w, optimizer.init(w)), length=5)[0][0].sum()}
 
     results = sweep(run, {"lr": [0.1, 0.2], "b1": [0.5, 0.9]})
@@ -188,6 +189,62 @@ def test_unseeded_draws_come_in_the_order_of_a_plain_loop(capsys):
     assert sweep(lambda key: {"y": time.perf_counter_ns()}, seeds=3).table["y"].is_unique
 
 
+GENERATOR, BEST = np.random.default_rng(0), {"value": 0.0}
+
+
+def test_called_runs_find_the_globals_as_a_plain_loop_would():
+    def run(key, lr: float):
+        BEST["value"] = BEST["value"] + lr * jax.random.uniform(key)
+        return {"y": BEST["value"] + GENERATOR.normal() + next(batches)}
+
+    found = []
+    for compute in (lambda: sweep(run, {"lr": [1, 2]}, 2).table["y"], lambda: loop(run, {"lr": [1.0, 2.0]}, 2)):
+        BEST["value"], batches = 0.0, iter([10, 20, 30, 40, 50, 60, 70, 80, 90])
+        GENERATOR.bit_generator.state = np.random.default_rng(0).bit_generator.state
+        found.append(compute())
+    np.testing.assert_allclose(*found, rtol=1e-6)
+
+
+def test_a_draw_that_seldom_matters_is_not_frozen():
+    assert all(preview(lambda key: {"y": 1.0 * (np.random.rand() < 1e-9)})["not_batched"])
+
+
+def test_a_step_that_changes_python_objects_is_called():
+    @dataclasses.dataclass
+    class Decaying(jaxsweep.Task):
+        lr: float = 1.0
+        steps: int = 4
+
+        def init(self, key, data):
+            return 0.0
+
+        def step(self, key, w, data):
+            self.lr *= 0.5
+            return w + self.lr, {}
+
+        def evaluate(self, key, w, data):
+            return {"y": w}
+
+    assert sweep(Decaying, {"lr": [1, 2]}).table["y"].tolist() == [0.9375, 1.875]
+
+
+def collected(key, lr: float):
+    heard = []
+    jax.debug.callback(heard.append, lr * jax.random.normal(key))
+    jax.effects_barrier()
+    return {"y": sum(heard)}
+
+
+def in_double(key, lr: float):
+    with jax.enable_x64(True):
+        return {"y": ((jnp.ones(()) + 1e-12 * lr - 1) * 1e12).astype(jnp.float32)}
+
+
+@pytest.mark.parametrize("run", [collected, in_double])
+def test_what_a_recording_cannot_stand_for_is_called(run):
+    assert sweep(run, {"lr": [1, 2]}).table["y"].tolist() == loop(run, {"lr": [1.0, 2.0]})
+
+
 def test_a_called_run_may_fail_alone_diverge_and_return_curves_of_any_length():
     def run(key, data, count: int):
         assert isinstance(data, np.ndarray)
@@ -258,6 +315,10 @@ def chains(key, lr: float):
     return {"y": jax.pmap(lambda key: lr * jax.random.normal(key))(jax.random.split(key, 2)).sum()}
 
 
+def on_one_device(key, lr: float):
+    return {"y": jax.pmap(lambda x: jax.lax.pmean(lr * x, "i"), "i")(jax.random.normal(key, (1,)))[0]}
+
+
 def printing(key, lr: float):
     jax.debug.print("first {}", lr, ordered=True)
     return {"y": lr * jax.random.normal(key)}
@@ -269,7 +330,7 @@ def in_place(key, lr: float):
     return {"y": total[...]}
 
 
-@pytest.mark.parametrize("run, width", [(sharded, 1), (chains, 1), (printing, 1), (in_place, 4)])
+@pytest.mark.parametrize("run, width", [(sharded, 1), (chains, 1), (on_one_device, 4), (printing, 1), (in_place, 4)])
 def test_what_jit_takes_is_compiled_once_and_reused(run, width):
     results = sweep(run, {"lr": [0.5, 2.0]}, 2, store="store")
     np.testing.assert_allclose(results.table["y"], loop(run, {"lr": [0.5, 2.0]}, 2), rtol=1e-5)

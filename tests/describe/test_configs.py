@@ -58,7 +58,7 @@ def test_interpolations_in_a_dict_config_follow_the_axis(label, is_batched):
     table = jaxsweep.sweep(run, {"cfg": config, "cfg.opt.lr": rates}).table
     expected = [2 * lr + len(label.replace("${opt.lr}", str(lr))) for lr in rates]
     assert table["y"].tolist() == expected and config.opt.lr == 0.1
-    assert any(isinstance(each.opt.lr, jax.Array) for each in calls) == is_batched
+    assert (type(calls[-1].opt.lr) is float and len(calls) == 4) == is_batched  # A stand-in and its witnesses
 
 
 def chosen(key, act=jnp.tanh, hidden: tuple = (8,), clip: float | None = None, mean: int = 0, gain: float = 1.0):

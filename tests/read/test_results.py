@@ -50,7 +50,7 @@ def test_best_favours_neither_a_lucky_seed_nor_a_survivor():
     losses = jnp.array([[1.0, 1.0, 1.0], [-3.0, 1.5, 1.5], [0.0, 0.0, jnp.nan]])
 
     def run(key, kind: float):
-        return {"loss": losses[kind.astype(int), jax.random.key_data(key)[1]], "params": jnp.full(2, kind)}
+        return {"loss": losses[jnp.int32(kind), jax.random.key_data(key)[1]], "params": jnp.full(2, kind)}
 
     results = jaxsweep.sweep(run, {"kind": [2, 1, 0]}, 3)
     best = results.best("loss")
