@@ -21,6 +21,7 @@ from jaxsweep.values.digests import digest
 _LONG_OPERATIONS = 100_000  # So many take a CPU some hundredths of a second, however small they are.
 _LONG_BYTES = 2**30  # And a call that makes so many bytes takes it some tenths.
 _WORK_FOR_A_BYTE = 200  # The bytes that a call must make for each one that goes to another process or comes back.
+_FREE_BYTES = 2**20  # So many go there in about a millisecond.
 
 
 class Call(NamedTuple):
@@ -90,7 +91,9 @@ def _examined(closed: Any) -> Call | None:
     """None for a short program."""
     cost, nothing = jaxprs.Cost.of(closed.jaxpr), Operands([], [])
     moved = sum(map(jaxprs.size, [*closed.jaxpr.constvars, *closed.jaxpr.invars, *closed.jaxpr.outvars]))
-    if (cost.operations < _LONG_OPERATIONS and cost.total < _LONG_BYTES) or cost.total < _WORK_FOR_A_BYTE * moved:
+    if (cost.operations < _LONG_OPERATIONS and cost.total < _LONG_BYTES) or cost.total < _WORK_FOR_A_BYTE * (
+        moved - _FREE_BYTES
+    ):
         return None
     equations = [eqn for eqn, _ in jaxprs.equations(closed.jaxpr)]
     if reason := obstacles.solitary(equations) or obstacles.opaque(equations):

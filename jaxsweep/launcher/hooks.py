@@ -6,7 +6,7 @@ process to the next, and at last back to the launcher.
 
 import contextlib
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hydra.experimental.callback import Callback
@@ -60,8 +60,28 @@ class Hooks:
         restore(
             callbacks, {key: value for key, value in self._line.receive().attributes.items() if key not in self._own}
         )
-        before, values = state_of(callbacks), [dict(getattr(each, "__dict__", {})) for each in callbacks]
-        getattr(self._callbacks, hook)(**arguments)
-        changed = {key: value for key, value in state_of(callbacks).items() if before.get(key) != value}
-        self._line.send(messages.State(changed))
-        return {(place, name) for place, name in changed if values[place].get(name) is not vars(callbacks[place])[name]}
+        before = state_of(callbacks)
+        with _noting_assignments(callbacks) as assigned:
+            getattr(self._callbacks, hook)(**arguments)
+        self._line.send(messages.State(dict(state_of(callbacks).items() - before.items())))
+        return assigned
+
+
+@contextlib.contextmanager
+def _noting_assignments(callbacks: Sequence[Any]) -> Iterator[set[tuple[int, str]]]:
+    """An attribute may be given the value that it had, so a comparison would not show all of them."""
+    assigned: set[tuple[int, str]] = set()
+    places, kinds = {id(each): place for place, each in enumerate(callbacks)}, set(map(type, callbacks))
+    watched = [kind for kind in kinds if kind.__setattr__ is object.__setattr__]
+
+    def assign(callback: Any, name: str, value: Any) -> None:
+        assigned.add((places.get(id(callback), -1), name))
+        object.__setattr__(callback, name, value)
+
+    for kind in watched:
+        kind.__setattr__ = assign  # type: ignore[method-assign, assignment]
+    try:
+        yield assigned
+    finally:
+        for kind in watched:
+            del kind.__setattr__

@@ -53,7 +53,7 @@ class Multirun(Callback):
                 self._table.add(jobs)
                 if getattr(stop, "signal", None) == signal.SIGTERM:
                     signal.raise_signal(signal.SIGTERM)
-                raise
+                raise KeyboardInterrupt if isinstance(stop, KeyboardInterrupt) else stop from None
             self._table.add(jobs)
             if any(job.returned and job.returned.status == JobStatus.FAILED for job in jobs):
                 self._report()  # The sweeper may well stop at that, and then Hydra calls no more hooks.
