@@ -8,29 +8,29 @@ import jax
 import numpy as np
 
 from jaxsweep import Experiment, platforms
-from jaxsweep.api.planning import Planner, Wanted
+from jaxsweep.api.planning import Planner
 from jaxsweep.compile import executables
 from jaxsweep.compile.catalog import Catalog, configured
 from jaxsweep.compile.inputs import Shared
 from jaxsweep.describe.grid import expand
-from jaxsweep.schedule import events, tuner
+from jaxsweep.schedule import events, layout
+from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.machine import Machine
-from jaxsweep.schedule.scheduler import Prepared, Scheduler
 
 PAPERS = ("linear_theory", "high_dimensional", "duffing_gru", "linear_gaussian", "coverage", "representation")
 EXPERIMENTS = (*PAPERS, "distractor", "logged_data")
 
 
 class Laid(NamedTuple):
-    """A program with its runs, and the tuner's first choice for them."""
+    """A program with its runs, and their layout."""
 
-    prepared: Prepared
-    tuned: tuner.Tuner
+    assignment: Assignment
+    layout: executables.Layout
 
     def traced(self, devices: Any) -> dict[str, Any]:
         """Its stages by name, for those devices."""
-        program = self.prepared.assignment.program
-        batch = dataclasses.replace(self.prepared.batch(self.tuned), devices=tuple(devices[: self.tuned.devices]))
+        program = self.assignment.program
+        batch = dataclasses.replace(self.layout, devices=tuple(devices[: len(self.layout.devices)]))
         with configured(program.settings, jax.devices("cpu")[0]):
             return {stage.name: executables.traced(program, stage, batch) for stage in program.stages}
 
@@ -48,18 +48,18 @@ def programs(name, scale, platform, count, budget, done=None):
     """`done` collects the runs that are laid out, so that one which two experiments share counts once."""
     experiment, cpu, done = Experiment.named(name), jax.devices("cpu")[0], set() if done is None else done
     machine, shared = Machine(platform, (cpu,) * count, budget, budget), Shared(_data(experiment))
-    line = events.Line(lambda event: None, lambda *state: None, lambda *key: None)
     with platforms.assumed(platform):
         runs = expand(experiment.schema, experiment.blocks_at(scale))
-        wanted, missing = [], []
-        for group, member in Catalog(experiment.schema, shared, lambda settings: cpu, 2**30, "").look_up(runs):
+        members = Catalog(experiment.schema, shared, lambda settings: cpu, 2**30, "").look_up(runs)
+        for _, member in members:
             if isinstance(member, Exception):
                 raise member
-            own = [(member.name, identity) for identity in group.identities]
-            wanted.append(Wanted(group, member, member.steps))
+        planner, missing, laid = Planner(lambda settings: machine, lasting=True), [], []
+        for each in (wanted := planner.wanted(members, until=1)):
+            own = [(each.member.name, identity) for identity in each.identities]
             missing.append(events.Missing.of(np.flatnonzero([run not in done for run in own])))
             done.update(own)
-        scheduler = Scheduler(shared.arrays, chunk_size=None, watched=False)
-        assignments = Planner(lambda settings: machine, lasting=True).assignments(wanted, missing, searching=False)
-        prepared = [scheduler.prepared(assignment, line) for assignment in assignments]
-    return [Laid(each, tuner.init(each.problem)) for each in prepared]
+        for assignment in planner.assignments(wanted, missing, searching=False):
+            with configured(assignment.program.settings, cpu):
+                laid.append(Laid(assignment, layout.chosen(assignment, None)))
+    return laid

@@ -18,7 +18,7 @@ from jax.experimental import topologies  # noqa: TID251
 
 from benchmarks import accelerators, hlo, tables
 from jaxsweep import platforms
-from jaxsweep.schedule import tuner
+from jaxsweep.schedule import layout
 
 _COSTLIEST = 6
 MEMORY = 84_929_347_584
@@ -64,18 +64,18 @@ def _memory(compiled):
 def _fitted(laid, cards):
     """Narrows a program as the scheduler does, until it fits."""
     while True:
-        with jax.enable_x64(laid.prepared.assignment.program.settings.float64):
+        with jax.enable_x64(laid.assignment.program.settings.float64):
             compiled = {name: traced.lower().compile() for name, traced in laid.traced(cards).items()}
         if (memory := max(map(_memory, compiled.values()))) <= BUDGET:
             return laid, compiled, memory
-        laid = laid._replace(tuned=tuner.update(laid.tuned, tuner.OutOfMemory(BUDGET / memory)))
-        if not laid.tuned.lanes:
-            raise RuntimeError(f"One run of {laid.prepared.assignment.title} needs {memory / 1e9:.0f} GB.")
+        laid = laid._replace(layout=layout.narrowed(laid.layout, BUDGET / memory))
+        if laid.layout is None:
+            raise RuntimeError(f"One run of {laid.assignment.title} needs {memory / 1e9:.0f} GB.")
 
 
 def _estimate(laid, cards):
     laid, compiled, memory = _fitted(laid, cards)
-    assignment, lanes, width = laid.prepared.assignment, laid.tuned.lanes, laid.tuned.lanes * laid.tuned.devices
+    assignment, lanes, width = laid.assignment, laid.layout.lanes, laid.layout.width
     modules = {name: hlo.Module(each.as_text()) for name, each in compiled.items()}
     hot = modules.pop("advance").step() if assignment.span.steps else modules.pop("finish").once()
     chunks = math.ceil(len(assignment.runs) / width)

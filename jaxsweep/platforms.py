@@ -33,7 +33,7 @@ class Platform:
         busy_bytes: An operation on fewer bytes takes no less time, so narrower chunks only lose speed.
         bytes_per_second, multiplications_per_second: Cautious rates, to guess a run's time before it is measured.
         remapped_bytes: A call maps its buffers anew, which costs about a hundredth of a second for so many bytes.
-        rewrites_kernels: Convolutions and some products gain from `compile.kernels`.
+        rewrites_kernels: Convolutions and some products gain from `passes.ON_A_CPU_BATCH`.
         lapack_can_hang: Batched linear algebra needs `compile.lapack`.
         lanes_in_turn: Up to this many lanes, what a run does only once compiles faster without `vmap`.
         unroll: How many turns of a short recurrence to unroll, as a loop costs a launch for each.

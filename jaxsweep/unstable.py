@@ -181,11 +181,11 @@ def frames(eqn: Any) -> list[tuple[str, int]]:
 
 
 def type_of(var: Any) -> str:
-    return _type(var.aval)
+    return type_name(var.aval)
 
 
 @functools.lru_cache(4096)
-def _type(aval: Any) -> str:
+def type_name(aval: Any) -> str:
     return f"{aval.dtype}{aval.shape}" if hasattr(aval, "dtype") else str(aval)
 
 

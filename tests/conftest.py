@@ -1,6 +1,7 @@
 import os
 import signal
 import tempfile
+import types
 
 import hypothesis
 import jax
@@ -28,3 +29,32 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def segments(monkeypatch):
+    """`taken` has the first and the last step and the lanes of each call that takes steps.
+
+    `before` may be given something to do, once, before the call that starts at some step.
+    """
+    from jaxsweep.schedule import calls
+
+    seen, start = types.SimpleNamespace(taken=[], before={}), calls.start
+
+    def noted(executable, inputs, *arguments):
+        first, last, _ = arguments[-1].tolist() if len(arguments) > 1 else (0, 0, 0)
+        if first < last:
+            seen.before.pop(first, lambda: None)()
+            seen.taken.append((first, last, len(inputs.seed)))
+        return start(executable, inputs, *arguments)
+
+    monkeypatch.setattr(calls, "start", noted)
+    seen.steps = lambda: sum((last - first) * lanes for first, last, lanes in seen.taken)
+    return seen
+
+
+@pytest.fixture
+def step_by_step(monkeypatch, segments):
+    """Each segment is one step."""
+    monkeypatch.setattr("jaxsweep.schedule.worker.SEGMENT_SECONDS", 0)
+    return segments

@@ -84,6 +84,10 @@ def plain_loop(task, seed, shared=None):
     return task.evaluate(keys[3], state, data), history
 
 
+def interrupt():
+    raise KeyboardInterrupt
+
+
 def start(*arguments, **options):
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "PYTHONUNBUFFERED": "1"} | options.pop("env", {})
     return subprocess.Popen(

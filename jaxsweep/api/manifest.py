@@ -18,17 +18,13 @@ class Manifest:
         self._identities, self._fate_of = np.empty(len(runs), "S32"), np.empty(len(runs), int)
         self._fates: list[dict[str, str]] = []
 
-    def add(self, group: Group, **fate: str) -> None:
+    def add(self, group: Group, identities: np.ndarray, **fate: str) -> None:
         """Gives the folders `_base` and `_program` where a group is stored, if it has a program."""
-        self._identities[group.rows], self._fate_of[group.rows] = group.identities, len(self._fates)
+        self._identities[group.rows], self._fate_of[group.rows] = identities, len(self._fates)
         self._fates.append({"exception": "", "_base": "", "_program": ""} | fate)
 
-    @functools.cached_property
-    def _order(self) -> np.ndarray:
-        return np.argsort(self._identities)
-
     def fail(self, identities: np.ndarray, cause: str) -> None:
-        rows = self._order[np.searchsorted(self._identities, identities, sorter=self._order)]
+        rows = np.flatnonzero(np.isin(self._identities, identities))
         before, index = np.unique(self._fate_of[rows], return_inverse=True)
         self._fate_of[rows] = len(self._fates) + index
         self._fates += [self._fates[fate] | {"exception": cause} for fate in before]

@@ -104,8 +104,8 @@ class Halving:
         _say_refused(session, refused, any_left=len(runs) > 0)
         _require_metric(session, runs, self.metric)
         session.point_out_idle_axes(runs)
-        stepped = all(settings.steps for settings in session.catalog.settings())
-        require(stepped, "Halving needs a jaxsweep.Task with steps: a plain function cannot be stopped early.")
+        message = "Halving needs a jaxsweep.Task with steps, or a function that does most of its work in one loop."
+        require(session.catalog.can_pause(), message)
         rounds = []
         for rung in reversed(range(self.rungs)):
             until = float(self.factor) ** -rung

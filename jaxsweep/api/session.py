@@ -126,7 +126,7 @@ class Session:
     def preview(self, runs: Runs) -> pd.DataFrame:
         """A row for each program: its runs, how many are stored, and the chunks that it would start with."""
         outcomes = self.trace(runs)
-        wanted = {each.member: each for each in _wanted(outcomes, until=1)}
+        wanted = {each.member: each for each in self._wanted(outcomes, until=1)}
         everything = [events.Missing.of(np.arange(len(each.group))) for each in wanted.values()]
         plan = self._planner.assignments(list(wanted.values()), everything, searching=False)
         rows = [self._previewed(each.title, [wanted[member] for member in each.members]) for each in plan]
@@ -145,7 +145,7 @@ class Session:
         missing, runs = list(map(self._missing, wanted)), sum(len(each.group) for each in wanted)
         row: dict[str, Any] = {"program": title, "runs": runs, "stored": runs - sum(len(m.rows) for m in missing)}
         row["not_batched"] = wanted[0].member.program.solitary
-        line = events.Line(lambda event: None, self._saving.restore, self._saving.recall)
+        line = events.Line(lambda event: None, self._saving.restore)
         try:
             for first in self._planner.assignments(wanted, missing, searching=False)[:1]:
                 row["chunk_width"], row["memory"] = self._scheduler.preview(first, line)
@@ -159,7 +159,7 @@ class Session:
         While `searching`, executables stay in memory for the next round.
         """
         outcomes, manifest = self.trace(runs, searching), Manifest(runs, until)
-        wanted = _wanted(outcomes, until)
+        wanted = self._wanted(outcomes, until)
         self._said.require_names(list(self.schema.fields), self.catalog.metrics())
         self._point_out_obstacles(len(runs))
         if self.aims.reference:
@@ -167,28 +167,33 @@ class Session:
         for name, values in runs.behind_labels().items():
             self._values.setdefault(name, {}).update(values)
         self._trajectories.update(each.member.trajectory for each in wanted if each.member.steps)
-        for group, member, last in wanted:
-            manifest.add(group, _base=member.name, _program=member.name_at(last))
+        for group, member, last, identities in wanted:
+            manifest.add(group, identities, _base=member.name, _program=member.name_at(last))
         called = []
         for group, outcome in outcomes:
             if isinstance(outcome, Exception):
-                manifest.add(group, exception=one_line(outcome))
+                manifest.add(group, group.named_identities(), exception=one_line(outcome))
             elif isinstance(outcome, Direct):
                 last, where = math.ceil(until * outcome.steps), self._machines[outcome.settings.float64]
-                manifest.add(group, _base=outcome.name, _program=outcome.name_at(last))
-                called += [direct.DirectRun(group, place, outcome, last, where) for place in range(len(group))]
+                manifest.add(
+                    group, named := group.named_identities(), _base=outcome.name, _program=outcome.name_at(last)
+                )
+                called += [direct.DirectRun(group, *each, outcome, last, where) for each in enumerate(named)]
         called = sorted(called, key=lambda run: run.row)
 
         with self._timing("plan"):
             opening = self._hosts.share(lambda: self._open(manifest, outcomes, wanted))
             assignments = self._assignments(opening, outcomes, wanted, len(called), searching)
         try:
-            with self._hosts.serving(self._emit, self._saving.restore, self._saving.recall) as stand_ins:
+            with self._hosts.serving(self._emit, self._saving.restore) as stand_ins:
                 self._scheduler.run(assignments, events.Line(*stand_ins), searching, tolerant=self._hosts.count == 1)
                 direct.compute(called[self._hosts.rank :: self._hosts.count], runs, self._shared, stand_ins[0])
         finally:
             self._emit(events.Ended())
         return self._results(manifest, searching)
+
+    def _wanted(self, outcomes: Outcomes, until: float) -> list[Wanted]:
+        return self._planner.wanted([(group, each) for group, each in outcomes if isinstance(each, Member)], until)
 
     def _point_out_obstacles(self, runs: int) -> None:
         """One line for each thing that keeps runs from being batched, or cores from being used."""
@@ -228,14 +233,14 @@ class Session:
         sweeps.record(self._store, self.name, rows, self.about())
         self.tracking.expect(rows, list(self.schema.fields))
 
-        return events.Opening(_summary(outcomes), list(map(self._missing, wanted)))
+        return events.Opening(_summary(outcomes, wanted), list(map(self._missing, wanted)))
 
     def _missing(self, wanted: Wanted) -> events.Missing:
-        group, member, until = wanted
-        rows = self._saving.folders[member.name_at(until)].missing(group.identities)
+        _, member, until, identities = wanted
+        rows = self._saving.folders[member.name_at(until)].missing(identities)
         if not (member.steps and len(rows)):
             return events.Missing.of(rows)
-        runs, stride = group.take(rows).trajectories(), curves.stride(member.steps)
+        runs, stride = wanted.trajectories(rows), curves.stride(member.steps)
         return events.Missing(rows, self._saving.states(member.trajectory).latest(runs, until, stride))
 
     def _assignments(
@@ -243,7 +248,7 @@ class Session:
     ) -> list[Assignment]:
         """This host's. On the leader, it also tells the listeners what is ahead."""
         faults = [(group, one_line(outcome)) for group, outcome in outcomes if isinstance(outcome, Exception)]
-        if not self._hosts.leads and opening.summary != _summary(outcomes):
+        if not self._hosts.leads and opening.summary != _summary(outcomes, wanted):
             raise ConfigError(f"The hosts have different code, data or grids. {faults[0][1] if faults else ''}")
         whole, count = self._planner.assignments(wanted, opening.missing, searching), self._hosts.count
         if self._hosts.leads:
@@ -251,7 +256,7 @@ class Session:
             runs, work = runs + called, work + called * direct.WORK
             self._emit(events.Queued(runs, work, sum(min(count, len(each.runs)) for each in whole), count))
             for group, cause in faults:
-                self._emit(events.Failed(group.title, group.identities, cause))
+                self._emit(events.Failed(group.title, group.named_identities(), cause))
         return planning.share(whole, self._hosts.rank, count)
 
     def _results(self, manifest: Manifest, searching: bool) -> Results:
@@ -277,12 +282,7 @@ class Session:
         return results
 
 
-def _wanted(outcomes: Outcomes, until: float) -> list[Wanted]:
-    members = [(group, outcome) for group, outcome in outcomes if isinstance(outcome, Member)]
-    return [Wanted(group, member, math.ceil(until * member.steps)) for group, member in members]
-
-
-def _summary(outcomes: Outcomes) -> str:
+def _summary(outcomes: Outcomes, wanted: Sequence[Wanted]) -> str:
     """Equal on hosts that have the same runs and the same programs for them."""
-    parts = [(digest(group.identities.tobytes()), getattr(outcome, "digest", None)) for group, outcome in outcomes]
-    return digest(repr(parts))
+    parts = [(each.member.name, digest(each.identities.tobytes())) for each in wanted]
+    return digest(repr((parts, [len(group) for group, _ in outcomes])))

@@ -62,7 +62,7 @@ def sweep(
     """Computes every configuration × seed of a grid that the store lacks.
 
     Args:
-        task: A jittable function `f(key, field=default, ...) -> dict`, or a `Task` class or instance.
+        task: A function `f(key, field=default, ...) -> dict`, or a `Task` class or instance.
         grid: A dict from field names to values or axes, a `Block`, a list of either, or rows of a `ranking`.
         seeds: A count, or a list of seeds.
         store: The folder that keeps finished runs. Without one, they last as long as the results do.
@@ -76,7 +76,7 @@ def sweep(
             Rankings and comparisons then go by `normalized_METRIC`. The store keeps these three for later calls.
         track: "tensorboard", "wandb", "mlflow", a function of (run, step, metrics), or a list of those.
         devices: A count, or a list of devices or their indices. It defaults to all.
-        chunk_size: How many runs to compute at once. By default it is measured.
+        chunk_size: How many runs to compute at once. By default it follows from the program and the machine.
         memory: The most that a chunk may take, in bytes or as text such as "4GB".
         notes: JSON values to keep with the sweep.
         progress: Show a progress bar on stderr.

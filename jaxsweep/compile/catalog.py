@@ -11,10 +11,12 @@ import jaxlib
 import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import forms, inputs, jaxprs, ladder, pointers
+from jaxsweep.compile import cutting, forms, inputs, jaxprs, ladder, pointers
 from jaxsweep.compile.constants import Shelf
+from jaxsweep.compile.graph import Graph
 from jaxsweep.compile.health import Health
-from jaxsweep.compile.ladder import Ladder, Split, Traced, Untraceable
+from jaxsweep.compile.identity import Identity
+from jaxsweep.compile.ladder import Ladder, Split, Untraceable
 from jaxsweep.compile.outputs import Outputs
 from jaxsweep.compile.outside import Outside
 from jaxsweep.compile.owning import is_same
@@ -32,7 +34,7 @@ from jaxsweep.values.digests import digest
 REVISION = 2
 # JAX's options that change what the same code computes.
 OPTIONS = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable", "jax_default_matmul_precision")
-_MANY_TRACES = 500
+MANY_TRACES = 500
 Outcome = Member | Direct | Exception
 
 
@@ -84,6 +86,11 @@ class Catalog:
     def settings(self) -> list[Settings]:
         return [*(program.settings for program in self.programs()), *(each.settings for each in self.direct())]
 
+    def can_pause(self) -> bool:
+        """Whether all its runs have steps, or a main loop to take for them."""
+        outcomes = [outcome for _, outcome in self._outcomes.values() if isinstance(outcome, Member | Direct)]
+        return all(each.steps or getattr(each, "turns", 0) for each in outcomes)
+
     def metrics(self) -> list[str] | None:
         """Those of all its groups. None while they are not known, as for runs that are called as they are."""
         found = [metric for program in self.programs() for metric in program.outputs.metrics]
@@ -120,7 +127,7 @@ class Catalog:
             return
         unbatched = [*unbatched, *outcome.fields]
         parts = group(runs.take(each.rows), unbatched)
-        if len(parts) > _MANY_TRACES:
+        if len(parts) > MANY_TRACES:
             warnings.warn(
                 f"{self._schema.name} needs the Python value of {' and '.join(unbatched)}, so it is traced "
                 f"{len(parts):,} times. With jnp.where in place of `if`, `int()` and the like, once would do.",
@@ -154,29 +161,32 @@ class Catalog:
             except ConfigError as error:
                 return error
         # The code of a callback, or of a run that is called as it is, is in no digest of a program.
-        is_whole = isinstance(found, Member) and found.name == found.digest
-        computed = getattr(found, "digest", "") + ("" if is_whole else self.code[""])
+        is_seen = isinstance(rung, Recording) and not _is_opaque(rung)
+        computed = found.results.digest if isinstance(found, Member) and is_seen else self.code[""]
         # Another platform or JAX gives another digest, which is no sign that the task has changed.
         where = f"{device.platform} {jaxlib.__version__} {each.description}"
         self.digests[digest(where)] = digest(each.description + computed)
         return found
 
-    def _outcome(self, rung: Traced | Untraceable, settings: Settings, platform: str) -> Member | Direct:
+    def _outcome(self, rung: Recording | Untraceable, settings: Settings, platform: str) -> Member | Direct:
         if isinstance(rung, Untraceable):
             return Direct(rung.reason, settings, settings.steps, digest(self._nonce))
-        recording, steps = rung.recording, settings.steps
-        form = digest(repr((software(platform), settings.of_program, recording.form)))
-        program = self._program(form, recording, settings.of_program)
-        pairs = enumerate(zip(recording.constants, program.recording.constants, strict=True))
+        context: list[Any] = [software(platform), settings.of_program]
+        program = self._program(digest(repr((context, rung.form))), rung, settings.of_program)
+        pairs = enumerate(zip(rung.constants, program.recording.constants, strict=True))
         changed = {slot: self._shelf.put(own) for slot, (own, first) in pairs if not is_same(own, first)}
-        trajectory = digest(form + recording.outline)
-        whole = digest(f"{trajectory} {steps}")
-        if not any(map(jaxprs.is_opaque, recording.equations() if _may_call_out(recording) else ())):
-            return Member(program, changed, recording.arithmetic, steps, whole, whole, trajectory, rung.can_go_on)
-        message = "calls back into Python or a library of its own, where a change cannot be seen"
-        warnings.warn(f"{self._schema.name} {message}, so its runs are never reused.", SweepWarning, stacklevel=2)
-        name, trajectory = (digest(f"{self._nonce} {len(self._outcomes)} {each}") for each in (whole, trajectory))
-        return Member(program, changed, recording.arithmetic, steps, whole, name, trajectory, can_go_on=False)
+        outline = rung.outline
+        if _is_opaque(rung):
+            message = "calls back into Python or a library of its own, where a change cannot be seen"
+            warnings.warn(f"{self._schema.name} {message}, so its runs are never reused.", SweepWarning, stacklevel=2)
+            context.append(outline := f"{self._nonce} {len(self._outcomes)}")
+        graph, loop = Graph(rung), [] if settings.steps else cutting.main_loop(rung.setup)[-1:]
+        results = Identity.of(graph, [*graph.training, *graph.results], [context, settings.steps, rung.interface])
+        training = graph.scans[id(loop[0])] if loop else graph.training
+        kept = [context, rung.state_size, rung.metrics, rung.validated, program.health.metrics]
+        states = Identity.of(graph, training, kept) if loop or settings.steps else None
+        turns = loop[0].params["length"] if loop else 0
+        return Member(program, changed, outline, rung.arithmetic, settings.steps, results, states, turns)
 
     def _program(self, form: str, recording: Recording, settings: Settings) -> Program:
         signature = tuple((name, shape.shape, shape.dtype) for name, shape in recording.inputs.values.items())
@@ -194,5 +204,6 @@ def _calls_out(recording: Recording) -> bool:
     return any(form.calls_out for form in recording.forms)
 
 
-def _may_call_out(recording: Recording) -> bool:
-    return _calls_out(recording) or any(isinstance(constant, forms.Ticket) for constant in recording.constants)
+def _is_opaque(recording: Recording) -> bool:
+    may_call_out = _calls_out(recording) or any(isinstance(constant, forms.Ticket) for constant in recording.constants)
+    return may_call_out and any(map(jaxprs.is_opaque, recording.equations()))

@@ -1,7 +1,6 @@
-"""Reading and replaying a traced program: its equations, the arrays that it closes over, and what it costs."""
+"""Reading and replaying a traced program: its equations, and the arrays that it closes over."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,7 +11,6 @@ from jaxsweep import unstable
 T = TypeVar("T")
 
 _PRODUCTS = {"dot_general", "conv_general_dilated"}
-_THICK = 16
 _OPAQUE = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
 
 
@@ -92,30 +90,30 @@ def evaluate(
     arguments: Sequence[Any],
     apply: Callable[[Any, Sequence[Any]], Sequence[Any]] = unstable.bind,
     constants: Sequence[Any] | None = None,
-    outputs: Sequence[int] | None = None,
     literal: Callable[[Any, Any], Any] = lambda value, aval: value,
 ) -> list[Any]:
-    """Replays a program, with `apply` for each equation. If `outputs` lists some, only what they need is done."""
+    """Replays a program, with `apply` for each equation."""
     jaxpr = opened(closed)
     constants = getattr(closed, "consts", ()) if constants is None else constants
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
-    wanted = jaxpr.outvars if outputs is None else [jaxpr.outvars[place] for place in outputs]
+    return computed(jaxpr.eqns, values, jaxpr.outvars, apply, literal)
+
+
+def computed(
+    eqns: Sequence[Any],
+    values: dict[Any, Any],
+    wanted: Sequence[Any],
+    apply: Callable[[Any, Sequence[Any]], Sequence[Any]] = unstable.bind,
+    literal: Callable[[Any, Any], Any] = lambda value, aval: value,
+) -> list[Any]:
+    """Adds what some equations compute to `values`, and returns those of the `wanted` variables."""
 
     def read(var: Any) -> Any:
         return literal(var.val, var.aval) if isinstance(var, unstable.Literal) else values[var]
 
-    for eqn in jaxpr.eqns if outputs is None else _leading_to(wanted, jaxpr.eqns):
+    for eqn in eqns:
         values.update(zip(eqn.outvars, apply(eqn, list(map(read, eqn.invars))), strict=True))
     return list(map(read, wanted))
-
-
-def _leading_to(wanted: Sequence[Any], eqns: Sequence[Any]) -> list[Any]:
-    needed, kept = set(map(id, wanted)), []
-    for eqn in reversed(eqns):
-        if needed.intersection(map(id, eqn.outvars)):
-            needed.update(map(id, eqn.invars))
-            kept.append(eqn)
-    return kept[::-1]
 
 
 def can_rebuild(eqn: Any) -> bool:
@@ -154,8 +152,8 @@ def read_variables(jaxpr: Any) -> set[int]:
 
 
 def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
-    """Each equation at any depth, with the number of times that scans repeat it."""
-    for eqn in jaxpr.eqns:
+    """Each equation at any depth, with the number of times that scans repeat it. A list stands for a program."""
+    for eqn in getattr(jaxpr, "eqns", jaxpr):
         yield eqn, repeats
         for nested in inner(eqn):
             yield from equations(nested, repeats * eqn.params.get("length", 1))
@@ -179,54 +177,6 @@ def precision(jaxpr: Any, rounded_products: str | None) -> str:
     )
 
 
-class Cost(NamedTuple):
-    """Rough sizes of a program.
-
-    Attributes:
-        largest: The bytes of the largest array that it makes.
-        total: The bytes of all the arrays that it makes.
-        multiplications: Those in its products of two matrices. Thin ones, which batching thickens, do not count.
-        open_ended: It has a loop whose length is not known, and which counts as one turn.
-        calls_out: It always calls out of JAX, which may take any time.
-    """
-
-    operations: int
-    largest: int
-    total: int
-    multiplications: int
-    convolves: bool = False
-    open_ended: bool = False
-    calls_out: bool = False
-
-    @classmethod
-    def of(cls, jaxpr: Any) -> "Cost":
-        found = list(equations(jaxpr))
-        sizes = [(size(var), repeats) for eqn, repeats in found for var in eqn.outvars]
-        return cls(
-            operations=max(1, sum(repeats for _, repeats in found)),
-            largest=max([8, *(each for each, _ in sizes)]),
-            total=max(8, sum(each * repeats for each, repeats in sizes)),
-            multiplications=sum(_multiplications(eqn) * repeats for eqn, repeats in found),
-            convolves=any(eqn.primitive is jax.lax.conv_general_dilated_p for eqn, _ in found),
-            open_ended=any(eqn.primitive is jax.lax.while_p for eqn, _ in found),
-            calls_out=_always_calls_out(jaxpr),
-        )
-
-
-def _always_calls_out(jaxpr: Any) -> bool:
-    certain = [eqn for eqn in jaxpr.eqns if eqn.primitive is not jax.lax.cond_p]
-    return any(is_opaque(eqn) or any(map(_always_calls_out, inner(eqn))) for eqn in certain)
-
-
 def size(var: Any) -> int:
     """In bytes."""
     return var.aval.size * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
-
-
-def _multiplications(eqn: Any) -> int:
-    if eqn.primitive is not jax.lax.dot_general_p:
-        return 0
-    (summed, _), (batched, _) = eqn.params["dimension_numbers"]
-    left, right = (var.aval for var in eqn.invars)
-    inner = math.prod(left.shape[axis] for axis in (*summed, *batched))
-    return left.size * right.size // inner if min(left.size, right.size) >= _THICK * inner > 0 else 0

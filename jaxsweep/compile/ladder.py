@@ -15,7 +15,8 @@ import jax
 import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import calling, jaxprs, numbers, obstacles, owning, witness
+from jaxsweep.compile import calling, identity, jaxprs, numbers, obstacles, owning
+from jaxsweep.compile.graph import Graph
 from jaxsweep.compile.inputs import Shared
 from jaxsweep.compile.outside import Outside
 from jaxsweep.compile.recording import Recording, record
@@ -30,13 +31,6 @@ _FEW = 8
 Values = Mapping[str, Any]
 
 
-class Traced(NamedTuple):
-    """`can_go_on` says that a longer run computes the same, as it does if `steps` is read only to stop."""
-
-    recording: Recording
-    can_go_on: bool
-
-
 class Split(NamedTuple):
     """Each value of these fields must be traced."""
 
@@ -49,7 +43,7 @@ class Untraceable(NamedTuple):
     reason: str
 
 
-Rung = Traced | Split | Untraceable | Exception
+Rung = Recording | Split | Untraceable | Exception
 
 
 @dataclasses.dataclass
@@ -57,7 +51,7 @@ class Tracing:
     """What the traces of one sweep have in common.
 
     Attributes:
-        witnessed: For each form that has had all its witnesses, whether its runs can go on.
+        witnessed: The forms that have had all their witnesses.
         genuine: The errors of tracing that a real call raised too.
     """
 
@@ -65,7 +59,7 @@ class Tracing:
     shared: Shared
     outside: Outside
     snapshots: owning.Snapshots = dataclasses.field(default_factory=owning.Snapshots)
-    witnessed: dict[str, bool] = dataclasses.field(default_factory=dict)
+    witnessed: set[str] = dataclasses.field(default_factory=set)
     genuine: set[str] = dataclasses.field(default_factory=set)
 
 
@@ -135,27 +129,26 @@ class Ladder:
             return False
         if not (recording.arithmetic.inputs or other.arithmetic.inputs) and recording.outline == other.outline:
             return True
-        return witness.meaning(recording, values) == witness.meaning(other, values)
+        one, another = (identity.meaning(Graph(each), each.arithmetic.columns(values)) for each in (recording, other))
+        return one == another and recording.interface == other.interface
 
     def _witnessed(self, recording: Recording) -> Rung:
         """A new form gets every witness, which costs little beside compiling it. Any other gets one."""
         is_new, floats = recording.form not in self.tracing.witnessed, self.group.floats
         first, *others = self._witnesses(recording)
-        generators, longer = self.tracing.outside.generators(), self._longer() if is_new else {}
-        second = self._recorded({**first, **longer}, floats, second_step=True)
+        generators = self.tracing.outside.generators()
+        second = self._recorded(first, floats, second_step=True)
         if generators != self.tracing.outside.generators():  # A rare draw may well have left both traces the same.
             return Untraceable(obstacles.changing(recording, second, self.tracing.schema))
-        agrees = self._agree(recording, second, first)
-        can_go_on = self.tracing.witnessed.get(recording.form, bool(self.settings.steps) and agrees)
-        if not (agrees or (longer and self._agree(recording, self._recorded(first, floats, second_step=True), first))):
+        if not self._agree(recording, second, first):
             return self._without_stand_ins(first, None)
         for values in others if is_new else ():
             if not self._agree(recording, self._recorded(values, floats), values):
                 return self._without_stand_ins(values, None)
         if is_new and (misread := self._misread_choices()):
             return Split(misread)
-        self.tracing.witnessed[recording.form] = can_go_on
-        return Traced(recording, can_go_on)
+        self.tracing.witnessed.add(recording.form)
+        return recording
 
     def _witnesses(self, recording: Recording) -> list[Values]:
         """A test of a value may stand behind one of its type, so each float is tried at its greatest and its least.
@@ -176,17 +169,6 @@ class Ladder:
         ):
             chosen = distinct
         return [group.example | dict(zip(names, row, strict=True)) for row in chosen[::-1].tolist()]
-
-    def _longer(self) -> dict[str, Any]:
-        """A change of one whole-numbered field that makes the run longer."""
-        values = self.group.example
-        whole = [name for name, value in values.items() if type(value) is int and name not in self.group.inputs.values]
-        for name in whole if self.settings.steps else ():
-            change = {name: 2 * values[name]}
-            with contextlib.suppress(Exception), owning.own_copies(values) as own:
-                if Settings.of(self.tracing.schema.build(own | change)).steps > self.settings.steps:
-                    return change
-        return {}
 
     def _misread_choices(self) -> list[str]:
         """The witness of a `Batched` choice is each option itself, beside a stand-in that is fixed to it."""
@@ -227,7 +209,7 @@ class Ladder:
 
         if needed := _fewest(batched, is_enough) if batched else []:
             return Split(needed)
-        return Traced(self._recorded(values), False)  # type: ignore[arg-type]  # Only the first call differed.
+        return self._recorded(values)  # Only the first call differed.
 
     def _called(self, error: Exception) -> Rung:
         """Only a real call can tell an error in the code from one that tracing has caused. A task takes one step."""

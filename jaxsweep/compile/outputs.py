@@ -1,6 +1,7 @@
 """What a run returns, sorted into columns and stored arrays."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,12 @@ from jaxsweep.values.paths import RESERVED, Arrays, TreePath
 
 def curve_arrays(curves: dict[str, Any], runs: int, steps: int, last: int, stops: np.ndarray | None) -> Arrays:
     return _paths({"curves": curve_points.finished(curves, runs, steps, last, stops)}) if curves else {}
+
+
+def so_far(curves: Any, last: int, steps: int) -> Arrays:
+    """The share of the stacked curves of a function that `last` of its `steps` have reached."""
+    lines = _paths(curves).items()
+    return {path: line[:, : math.ceil(line.shape[1] * last / steps)] for path, line in lines if line.ndim == 2}
 
 
 def _paths(tree: Any) -> dict[TreePath, Any]:
@@ -91,6 +98,8 @@ class Outputs:
         metrics, arrays = _sort(returned, batch_axes=1)
         if STOPPED in own:
             metrics[STOPPED] = np.where(own[STOPPED] > 0, own[STOPPED], last)
+        if last < steps and "curves" in returned:
+            arrays |= so_far({"curves": returned["curves"]}, last, steps)
         arrays |= curve_arrays(curves, runs, steps, last, own.get(STOPPED))
         for name, column in metrics.items():
             if jax.dtypes.issubdtype(column.dtype, np.floating):

@@ -9,15 +9,18 @@ import jax
 import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import forms, jaxprs, kernels, lanes, lapack, obstacles
+from jaxsweep.compile import cutting, forms, jaxprs, lapack, obstacles
 from jaxsweep.compile.constants import Held
-from jaxsweep.compile.health import Health
+from jaxsweep.compile.cost import Cost
+from jaxsweep.compile.health import Health, Written
+from jaxsweep.compile.identity import Identity
 from jaxsweep.compile.numbers import Arithmetic
 from jaxsweep.compile.outputs import Outputs
 from jaxsweep.compile.recording import Recording, with_slots
 from jaxsweep.compile.stages import Stepped, Whole
 from jaxsweep.describe.groups import Inputs
 from jaxsweep.describe.settings import Settings
+from jaxsweep.values import rounding
 from jaxsweep.values.digests import digest
 
 
@@ -29,24 +32,12 @@ class Stage:
     arguments: tuple[Any, ...]
     traced: Any
     safe_lanes: int
-    rewritable: bool
 
     @classmethod
     def of(cls, function: Callable[..., Any], *arguments: Any) -> "Stage":
         traced = jax.jit(lambda *given: function(*given), keep_unused=True).trace(*arguments)
         equations = [eqn for eqn, _ in jaxprs.equations(traced.jaxpr.jaxpr)]
-        rewritable = any(map(kernels.applies, equations))
-        return cls(function.__name__, arguments, traced, lapack.safe_lanes(equations), rewritable)
-
-    def alone(self, *given: Any) -> Any:
-        return self._of_trees(unstable.as_function(self.traced.jaxpr), given)
-
-    def in_lane(self, *given: Any) -> Any:
-        """The same in the form that is safe to `vmap`."""
-        return self._of_trees(lanes.independent(self.traced.jaxpr), given)
-
-    def _of_trees(self, flat: Callable[..., Any], given: tuple[Any, ...]) -> Any:
-        return jax.tree.unflatten(jax.tree.structure(self.traced.out_info), flat(*jax.tree.leaves(given)))
+        return cls(function.__name__, arguments, traced, lapack.safe_lanes(equations))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,6 +48,7 @@ class Program:
         key: Tells it from the other programs of this sweep.
         shared: The shapes of the data that it is given.
         slots: Those of its constants that are inputs, with their names.
+        is_cut: It is a function's, and its steps are the turns of that function's main loop.
         steps_at_once: The fixed length of the inner loop in which it takes its steps.
     """
 
@@ -67,6 +59,7 @@ class Program:
     outputs: Outputs
     shared: Any
     slots: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    is_cut: bool = False
     steps_at_once: int = 1
 
     @property
@@ -95,20 +88,24 @@ class Program:
     def run(self) -> Stepped | Whole:
         if not self.settings.steps:
             return Whole(self.recording)
-        return Stepped(
-            self.recording, self.settings, self.health, len(jax.tree.leaves(self.inputs)), self.steps_at_once
-        )
+        return Stepped(self.recording, self.settings, self.health, self.steps_at_once)
 
     @functools.cached_property
     def stages(self) -> list[Stage]:
         """Traced on first use, which a sweep that finds all its runs in the store never comes to."""
-        common = _definite((self.inputs, self.shared))
+        common, span = _definite((self.inputs, self.shared)), jax.ShapeDtypeStruct((3,), np.int32)
         if isinstance(self.run, Whole):
-            return [Stage.of(self.run.finish, *common, [], [])]
+            return [Stage.of(self.run.finish, *common, [], [], span)]
         start = Stage.of(self.run.start, *common)
-        running = (*common, *_definite(start.traced.out_info))
-        span = jax.ShapeDtypeStruct((3,), np.int32)
-        return [start, Stage.of(self.run.advance, *running, span), Stage.of(self.run.finish, *running)]
+        running = (*common, *_definite(start.traced.out_info), span)
+        return [start, Stage.of(self.run.advance, *running), Stage.of(self.run.finish, *running)]
+
+    @functools.cached_property
+    def peek(self) -> Stage | None:
+        """The stage that gives a cut function's curves so far, if it has any."""
+        if not (isinstance(self.run, Stepped) and self.is_cut and "curves" in self.recording.results):
+            return None
+        return Stage.of(self.run.peek, *self.hot.arguments)
 
     @property
     def hot(self) -> Stage:
@@ -116,9 +113,9 @@ class Program:
         return self.stages[len(self.stages) // 2]
 
     @functools.cached_property
-    def cost(self) -> jaxprs.Cost:
+    def cost(self) -> Cost:
         """That of one step, or of a run without steps."""
-        return jaxprs.Cost.of(self.recording.hot.jaxpr)
+        return Cost.of(self.recording.hot.jaxpr.eqns)
 
     @functools.cached_property
     def precisions(self) -> Callable[[str | None], str]:
@@ -141,6 +138,15 @@ class Program:
     def work(self, steps: int) -> float:
         """A measure of some steps of one run, or of a run that has none: the bytes of all the arrays that it makes."""
         return self.cost.total * (steps if self.settings.steps else 1)
+
+    def cut(self) -> "Program":
+        """A function's program with steps. Its state is not watched, so that its status is what it would be uncut."""
+        recording = cutting.cut(
+            dataclasses.replace(self.recording, inputs=_definite(self.inputs)), _definite(self.shared)
+        )
+        health = self.health._replace(state=[Written(True, True)] * recording.state_size)
+        changes: dict[str, Any] = {"key": digest(f"{self.key} cut"), "settings": self.settings._replace(steps=1)}
+        return dataclasses.replace(self, recording=recording, health=health, is_cut=True, **changes)
 
     def with_constants(self, fixed: Mapping[int, np.ndarray], slots: Sequence[int]) -> "Program":
         """The same program with other constants in some slots, and with inputs in others."""
@@ -181,25 +187,41 @@ class Direct(Stored):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Member(Stored):
-    """Its names follow from its own computation, whatever it may be merged with.
+    """Its identities follow from its own computation, whatever it may be merged with.
 
     Attributes:
         changed: The constants in which it differs from the program as that was first recorded.
+        outline: Equal for members of a program that have the same constants.
         arithmetic: How the program's inputs follow from its floats.
-        digest: Changes whenever what its runs compute does.
-        name: That under which its runs are stored: the digest, or a new name if it calls out of JAX.
-        trajectory: The same for its runs' states, which runs of another length may share.
-        can_go_on: Whether a longer run of the same task would have this trajectory.
+        results: What identifies its runs. It covers the number of steps, the training and the evaluation.
+        states: The same for their states, which covers the training alone. None for a function without a main loop.
+        turns: Those of a function's main loop. They become its `steps` if it is cut.
     """
 
     program: Program
     changed: dict[int, Held]
+    outline: str
     arithmetic: Arithmetic
     steps: int
-    digest: str
-    name: str
-    trajectory: str
-    can_go_on: bool
+    results: Identity
+    states: Identity | None = None
+    turns: int = 0
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        """The folder of its runs."""
+        return self.results.structure
+
+    @property
+    def trajectory(self) -> str:
+        """The folder of their states, which runs of another length or with another evaluation share."""
+        return self.states.structure if self.states else ""
+
+    def identities(self, identity: Identity, given: Inputs) -> np.ndarray:
+        """From the values of some runs' fields. Two ranges may reach one number with different last digits."""
+        floats = {name: rounding.keys(given.values[name]) for name in self.arithmetic.fields}
+        inputs = self.inputs(Inputs(given.seed, given.values | floats))
+        return identity.of_runs({"seed": inputs.seed, **inputs.values})
 
     def constant(self, slot: int) -> np.ndarray:
         return self.changed[slot]() if slot in self.changed else self.program.recording.constants[slot]

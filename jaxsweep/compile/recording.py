@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxsweep import unstable
-from jaxsweep.compile import forms, jaxprs, loops, returned, states
+from jaxsweep.compile import forms, jaxprs, passes, returned, states
 from jaxsweep.compile.inputs import Shared
 from jaxsweep.compile.jaxprs import Closed, Handed
 from jaxsweep.compile.numbers import Arithmetic, Number, StandIns
@@ -27,18 +28,21 @@ from jaxsweep.describe.task import Task, streams
 from jaxsweep.errors import require
 from jaxsweep.values.digests import digest
 
+_INDEX = jax.ShapeDtypeStruct((), np.int32)
+Stages = tuple[list[Any], Mapping[str, Callable[..., Any]]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """A method as a program of a key and the state's leaves. Some of its constants are `Handed` on by `setup`."""
+    """A program of a step's index and the state's leaves. Some of its constants are `Handed` on by `setup`."""
 
     program: Closed
 
     def constants(self, handed: Sequence[Any], fixed: Callable[[Any], Any] = lambda value: value) -> list[Any]:
         return [handed[value.place] if isinstance(value, Handed) else fixed(value) for value in self.program.consts]
 
-    def __call__(self, handed: Sequence[Any], key: jax.Array, state: Sequence[Any]) -> list[Any]:
-        return jaxprs.evaluate(self.program, [key, *state], constants=self.constants(handed))
+    def __call__(self, handed: Sequence[Any], index: jax.Array, state: Sequence[Any]) -> list[Any]:
+        return jaxprs.evaluate(self.program, [index, *state], constants=self.constants(handed))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,9 +113,7 @@ class Recording:
     def reads(self) -> set[str]:
         """The names of the inputs that make a difference."""
         read = jaxprs.read_variables(self.setup.jaxpr)
-        found = {name for name, var in zip(self.names, self.setup.jaxpr.invars, strict=True) if id(var) in read}
-        keyed = any(id(each.jaxpr.invars[0]) in jaxprs.read_variables(each.jaxpr) for each in self.programs[1:])
-        return found | {"seed"} if keyed else found
+        return {name for name, var in zip(self.names, self.setup.jaxpr.invars, strict=True) if id(var) in read}
 
 
 def record(
@@ -150,26 +152,28 @@ def record(
         def state(leaves: list[Any]) -> Any:
             return packing.unpack(jax.tree.unflatten(jax.tree.structure(first), leaves))
 
-        def step(key: jax.Array, leaves: list[Any]) -> tuple[list[Any], list[Any]]:
-            stepped, metrics = returned.step(task.step(key, state(leaves), data))
+        def step(index: jax.Array, leaves: list[Any]) -> tuple[list[Any], list[Any]]:
+            stepped, metrics = returned.step(task.step(jax.random.fold_in(keys[2], index), state(leaves), data))
             found["metrics"] = tuple(metrics)
             return states.leaves_like(first, packing.pack(stepped)), list(metrics.values())
 
-        def validate(key: jax.Array, leaves: list[Any]) -> list[Any]:
-            metrics = returned.metrics("validate", task.validate(key, state(leaves), data))
+        def validate(index: jax.Array, leaves: list[Any]) -> list[Any]:
+            metrics = returned.metrics(
+                "validate", task.validate(jax.random.fold_in(keys[3], index), state(leaves), data)
+            )
             found["validated"] = tuple(metrics)
             return list(metrics.values())
 
-        def evaluate(key: jax.Array, leaves: list[Any]) -> list[Any]:
-            return results_of(task, key, state(leaves), data)
+        def evaluate(index: jax.Array, leaves: list[Any]) -> list[Any]:
+            return results_of(task, keys[3], state(leaves), data)
 
-        leaves, stepped = states.settled(first, lambda leaves: _traced_anew(step, keys[2], leaves))
+        leaves, stepped = states.settled(first, lambda leaves: _traced_anew(step, _INDEX, leaves))
         traced = {
-            "step": _traced_anew(step, keys[2], leaves) if second_step else stepped,
-            "evaluate": _traced_anew(evaluate, keys[3], leaves),
+            "step": _traced_anew(step, _INDEX, leaves) if second_step else stepped,
+            "evaluate": _traced_anew(evaluate, _INDEX, leaves),
         }
         if settings.validate_every:
-            traced["validate"] = _traced_anew(validate, keys[3], leaves)
+            traced["validate"] = _traced_anew(validate, _INDEX, leaves)
         returned.check_metric_names(settings, found["metrics"], found.get("validated", ()))
         found["state_size"] = len(leaves)
         return [*leaves, *_handed_on(found, **traced)]
@@ -204,17 +208,16 @@ def of_function(function: Callable[[Inputs, Any], Any], inputs: Inputs, shared: 
     """That of a pure function from inputs and shared data to a tree of arrays."""
     traced, results = jax.make_jaxpr(function, return_shape=True)(inputs, shared)
     names = ["seed", *sorted(inputs.values), *map(str, range(len(jax.tree.leaves(shared))))]
-    return Recording(_live(loops.rolled(unstable.without_refs(traced))), names, inputs, Arithmetic(), results)
+    return Recording(_live(passes.applied(passes.ON_A_TRACE, traced)), names, inputs, Arithmetic(), results)
 
 
 def with_slots(
     recording: Recording, values: Callable[[Inputs], tuple[Inputs, dict[int, Any]]], inputs: Inputs, shared: Any
 ) -> Recording:
     """The recording with other values in some slots. `values` splits new inputs into the old ones and those."""
-    found: dict[str, Any] = {}
     ends = list(itertools.accumulate(len(form.constants) for form in recording.forms))
 
-    def setup(inputs: Inputs, given: Any) -> list[Any]:
+    def stages(inputs: Inputs, given: Any) -> Stages:
         own, slots = values(inputs)
 
         def replay(number: int, arguments: Sequence[Any], constants: Sequence[Any] | None = None) -> list[Any]:
@@ -223,23 +226,35 @@ def with_slots(
             return forms.replay(recording.programs[number], recording.forms[number], within, arguments, constants)
 
         outputs, size = replay(0, jax.tree.leaves((own, given))), recording.state_size
-        if not recording.methods:
-            return outputs
-        leaves, handed, key = outputs[:size], outputs[size:], streams(own.seed)[2]
 
-        def traced(number: int, method: Method) -> Any:
-            return _traced_anew(lambda *arguments: replay(number, arguments, method.constants(handed)), key, *leaves)
+        def replayed(number: int, method: Method) -> Callable[..., Any]:
+            return lambda index, state: replay(number, [index, *state], method.constants(outputs[size:]))
 
-        methods = enumerate(recording.methods.items(), start=1)
-        return [*leaves, *_handed_on(found, **{name: traced(number, method) for number, (name, method) in methods})]
+        methods = {name: replayed(number, each) for number, (name, each) in enumerate(recording.methods.items(), 1)}
+        return outputs[:size] if methods else outputs, methods
 
-    names = ["seed", *sorted(inputs.values), *recording.names[len(recording.names) - len(jax.tree.leaves(shared)) :]]
-    traced = _live(_traced_anew(setup, inputs, shared))
+    return with_methods(recording, stages, inputs, shared)
+
+
+def with_methods(
+    recording: Recording, stages: Callable[[Inputs, Any], Stages], inputs: Inputs, shared: Any
+) -> Recording:
+    """The recording with the first state and the methods that `stages` gives. Without methods, it gives the results."""
+    found: dict[str, Any] = {}
+
+    def setup(inputs: Inputs, given: Any) -> list[Any]:
+        leaves, methods = stages(inputs, given)
+        found["state_size"] = len(leaves) if methods else 0
+        traced = {name: jax.make_jaxpr(method)(_INDEX, leaves) for name, method in methods.items()}
+        return [*leaves, *_handed_on(found, **traced)]
+
+    names = ["seed", *sorted(inputs.values), *recording.names[1 + len(recording.inputs.values) :]]
+    traced = _live(jax.make_jaxpr(setup)(inputs, shared))
     return dataclasses.replace(recording, setup=traced, names=names, inputs=inputs, **found)
 
 
 def _traced_anew(function: Callable[..., Any], *arguments: Any) -> Any:
-    return loops.rolled(unstable.without_refs(jax.make_jaxpr(lambda *given: function(*given))(*arguments)))
+    return passes.applied(passes.ON_A_TRACE, jax.make_jaxpr(lambda *given: function(*given))(*arguments))
 
 
 def _live(traced: Any) -> Closed:

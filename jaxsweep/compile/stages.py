@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsweep.compile import curves, flow, health, jaxprs, lanes, monitor
+from jaxsweep.compile import curves, health, jaxprs, monitor
 from jaxsweep.compile.health import Health
 from jaxsweep.compile.monitor import Carry, Leaves, where
+from jaxsweep.compile.passes import lanes
 from jaxsweep.compile.recording import Recording
 from jaxsweep.compile.states import is_key, typed, untyped
 from jaxsweep.describe.groups import Inputs
 from jaxsweep.describe.settings import Settings
-from jaxsweep.describe.task import streams
 
 # Up to this many numbers, a state is checked at every step. A larger one is checked through its metrics,
 # and itself only at the end.
@@ -29,22 +29,22 @@ class Whole:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
 
-    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict, dict]:
+    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves, span: Any) -> tuple[dict, dict, dict]:
         leaves = jaxprs.evaluate(self._recording.setup, jax.tree.leaves((inputs, shared)))
         return jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves)), {}, {}
 
 
 class Stepped:
-    """A run's `own` arrays are made once, and differ between runs. Shared data is never copied for each run."""
+    """A run's `own` arrays are what `setup` computes for the methods to read. Shared data is never copied."""
 
-    def __init__(self, recording: Recording, settings: Settings, health: Health, inputs: int, at_once: int) -> None:
+    def __init__(self, recording: Recording, settings: Settings, health: Health, at_once: int) -> None:
         assert recording.step and recording.evaluate
         self._recording, self._settings, self._health = recording, settings, health
         self._step, self._evaluate, self._at_once = recording.step, recording.evaluate, at_once
         setup, size = recording.setup, recording.state_size
         arguments, handed = setup.jaxpr.invars, setup.jaxpr.outvars[size:]
-        varies = flow.DEPENDENCE.outputs(setup, [place < inputs for place in range(len(arguments))])[size:]
-        self._own = [place for place, var in enumerate(handed) if varies[place] and var not in arguments]
+        self._given = {place: arguments.index(var) for place, var in enumerate(handed) if var in arguments}
+        self._own = [place for place in range(len(handed)) if place not in self._given]
         self._state, self._handed = [var.aval for var in setup.jaxpr.outvars[:size]], [var.aval for var in handed]
         self._carry: Any = None  # The structure of a carry, once `start` has been traced.
 
@@ -60,13 +60,10 @@ class Stepped:
         return [untyped(handed[place]) for place in self._own], carry
 
     def _read(self, inputs: Inputs, shared: Any, own: Leaves) -> list[Any]:
-        """What `setup` hands on: the run's own arrays, and the rest made again from its inputs and shared data."""
-        recording = self._recording
-        others = [place for place in range(len(self._handed)) if place not in self._own]
-        wanted = [recording.state_size + place for place in others]
-        remade = jaxprs.evaluate(recording.setup, jax.tree.leaves((inputs, shared)), outputs=wanted)
-        kept = {place: typed(raw, self._handed[place]) for place, raw in zip(self._own, own, strict=True)}
-        found = kept | dict(zip(others, remade, strict=True))
+        """What `setup` hands on."""
+        arguments = jax.tree.leaves((inputs, shared))
+        found = {place: typed(raw, self._handed[place]) for place, raw in zip(self._own, own, strict=True)}
+        found |= {place: arguments[number] for place, number in self._given.items()}
         return [found[place] for place in range(len(found))]
 
     def _typed(self, state: Sequence[jax.Array]) -> Leaves:
@@ -75,12 +72,12 @@ class Stepped:
     def advance(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves, span: jax.Array) -> Leaves:
         """Takes steps `span[0]` to `span[1]`, with `span[2]` as the curves' stride. One program serves any length."""
         recording, settings = self._recording, self._settings
-        handed, keys = self._read(inputs, shared, own), streams(inputs.seed)
+        handed = self._read(inputs, shared, own)
         watched = [place for place, name in enumerate(recording.metrics) if not settings.is_optional(name)]
         numbers = sum(math.prod(leaf.shape) for leaf in self._state if not is_key(leaf))
 
         def step(index: jax.Array, carry: Carry) -> Carry:
-            outputs = self._step(handed, jax.random.fold_in(keys[2], index), self._typed(carry.state))
+            outputs = self._step(handed, index, self._typed(carry.state))
             state, values = list(map(untyped, outputs[: recording.state_size])), outputs[recording.state_size :]
             healthy = health.is_sound([values[at] for at in watched], [self._health.metrics[at] for at in watched])
             if numbers <= SMALL_STATE or not watched:
@@ -90,7 +87,7 @@ class Stepped:
 
         def validate(index: jax.Array, carry: Carry) -> Carry:
             assert recording.validate
-            values = recording.validate(handed, jax.random.fold_in(keys[3], index), self._typed(carry.state))
+            values = recording.validate(handed, index, self._typed(carry.state))
             metrics = dict(zip(recording.validated, values, strict=True))
             finite = [jnp.isfinite(value) for name, value in metrics.items() if not settings.is_optional(name)]
             healthy = jnp.array(finite, bool).all()
@@ -148,15 +145,19 @@ class Stepped:
     def stopped_steps(self, carry: Leaves) -> jax.Array:
         return jax.tree.unflatten(self._carry, carry).stopped_step
 
-    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves) -> tuple[dict, dict, dict]:
-        """The task's results, the engine's own columns, and the curves."""
+    def finish(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves, span: Any) -> tuple[dict, dict, dict]:
+        """After step `span[1]`: the task's results, the engine's own columns, and the curves."""
         last: Carry = jax.tree.unflatten(self._carry, carry)
         state, columns = last.state, monitor.columns(last, self._is_sound(last.state))
         if last.best is not None:  # The step is zero if the metric never had a value, and then the last state counts.
             state = where(last.best.step > 0, last.best.state, state)
-        leaves = self._evaluate(self._read(inputs, shared, own), streams(inputs.seed)[3], self._typed(state))
+        leaves = self._evaluate(self._read(inputs, shared, own), span[1], self._typed(state))
         results = jax.tree.unflatten(jax.tree.structure(self._recording.results), map(untyped, leaves))
         return results, columns, last.curves
+
+    def peek(self, inputs: Inputs, shared: Any, own: Leaves, carry: Leaves, span: Any) -> dict:
+        """The curves that a function returns, without the rest of its evaluation."""
+        return {"curves": self.finish(inputs, shared, own, carry, span)[0]["curves"]}
 
     def with_stride(self, carry: list[np.ndarray], step: int, old: int, new: int) -> list[np.ndarray]:
         """Stacked carries at some step, with their curves thinned for a longer run."""

@@ -1,7 +1,6 @@
 """Runs that can share one compiled program."""
 
 import dataclasses
-import hashlib
 import json
 from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
@@ -10,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxsweep.describe.grid import Runs, distinct
-from jaxsweep.values import labels, rounding
+from jaxsweep.values import labels
+from jaxsweep.values.digests import LENGTH, digest
 
 _AS_ARRAYS = ("array", "option")
 
@@ -24,13 +24,10 @@ class Inputs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Runs in the order of their identities, so that the order of a grid never changes its chunks.
-
-    Attributes:
-        signature: Equal for groups that are the same in this process.
-        static: The label of each field that is compiled into its program.
-        floats: The batched fields that are Python floats. The others are JAX arrays to a run.
-        identities: For each run, 32 hexadecimal digits as bytes.
+    """Attributes:
+    signature: Equal for groups that are the same in this process.
+    static: The label of each field that is compiled into its program.
+    floats: The batched fields that are Python floats. The others are JAX arrays to a run.
     """
 
     signature: Hashable
@@ -39,7 +36,6 @@ class Group:
     title: str
     floats: list[str]
     rows: np.ndarray
-    identities: np.ndarray
     inputs: Inputs
 
     def __len__(self) -> int:
@@ -59,13 +55,15 @@ class Group:
 
         return jax.tree.map(shape, self.inputs)
 
-    def trajectories(self) -> np.ndarray:
-        """The runs' identities without the static fields. A program's digest covers what those change."""
-        return _identities({}, self.inputs)
+    def named_identities(self) -> np.ndarray:
+        """For runs that have no program to identify them: a digest of each one's fields and seed."""
+        prefix, columns = json.dumps([self.static, list(self.inputs.values)]), jax.tree.leaves(self.inputs)
+        rows = (b"".join(np.asarray(column[row]).tobytes() for column in columns) for row in range(len(self)))
+        return np.array([digest(prefix.encode() + row) for row in rows], f"S{LENGTH}")
 
     def take(self, index: np.ndarray | slice) -> "Group":
         inputs = Inputs(self.inputs.seed[index], {name: v[index] for name, v in self.inputs.values.items()})
-        return dataclasses.replace(self, rows=self.rows[index], identities=self.identities[index], inputs=inputs)
+        return dataclasses.replace(self, rows=self.rows[index], inputs=inputs)
 
 
 def _form(value: Any) -> tuple[Any, ...]:
@@ -108,33 +106,10 @@ def group(runs: Runs, unbatched: Collection[str] = ()) -> list[Group]:
                 used, index = np.unique(runs.codes[name][rows], return_inverse=True)
                 values[name] = np.array([traced[name][level] for level in used.tolist()])[index]
         inputs = Inputs(runs.seeds[rows], values)
-        identities = _identities(static, inputs)
         signature = tuple(signatures[name][runs.codes[name][row]] for name in fields)
         title = ", ".join(f"{name}={static[name]}" for name in splitting if name in static)
         example = runs.values(row)
         floats = [name for name in values if type(example[name]) is float and fields[name].kind not in _AS_ARRAYS]
-        found = Group(signature, static, example, title, floats, rows, identities, inputs)
-        groups.append(found.take(_order(identities)))
+        found = Group(signature, static, example, title, floats, rows, inputs)
+        groups.append(found)
     return groups
-
-
-def _identities(static: dict[str, str], inputs: Inputs) -> np.ndarray:
-    """A digest of each run's values and seed. With its program's digest, it identifies the run."""
-    prefix = hashlib.sha256(json.dumps([static, list(inputs.values)]).encode()).digest()
-    columns = [column.reshape(len(inputs.seed), -1) for column in (inputs.seed, *inputs.values.values())]
-    numbers = np.ascontiguousarray(np.concatenate(list(map(_identifying, columns)), axis=1), "<f8")
-    rows = numbers.view(f"V{8 * numbers.shape[1]}").ravel().tolist()
-    digests = b"".join([hashlib.sha256(prefix + row).digest()[:16] for row in rows])
-    return np.frombuffer(digests.hex().encode(), "S32")
-
-
-def _identifying(column: np.ndarray) -> np.ndarray:
-    if column.dtype.kind == "c":
-        return np.concatenate([column.real, column.imag], axis=1)
-    return rounding.keys(column) if column.dtype == np.float64 and column.shape[1] == 1 else column.astype(float)
-
-
-def _order(identities: np.ndarray) -> np.ndarray:
-    """`argsort`, which is several times faster on numbers: eight digits all but sort them, and then it has no work."""
-    nearly = np.argsort(identities.view(">u8")[::4].astype(np.uint64))
-    return nearly[np.argsort(identities[nearly], kind="stable")]

@@ -12,6 +12,7 @@ import numpy as np
 from jaxsweep import platforms, unstable
 from jaxsweep.compile import forms, jaxprs, obstacles, states
 from jaxsweep.compile.catalog import software
+from jaxsweep.compile.cost import Cost
 from jaxsweep.errors import one_line
 from jaxsweep.launcher import jobs, messages
 from jaxsweep.launcher.messages import Line, Operands
@@ -89,7 +90,7 @@ class Calls:
 
 def _examined(closed: Any) -> Call | None:
     """None for a short program."""
-    cost, nothing = jaxprs.Cost.of(closed.jaxpr), Operands([], [])
+    cost, nothing = Cost.of(closed.jaxpr.eqns), Operands([], [])
     moved = sum(map(jaxprs.size, [*closed.jaxpr.constvars, *closed.jaxpr.invars, *closed.jaxpr.outvars]))
     if (cost.operations < _LONG_OPERATIONS and cost.total < _LONG_BYTES) or cost.total < _WORK_FOR_A_BYTE * (
         moved - _FREE_BYTES

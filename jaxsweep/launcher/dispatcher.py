@@ -180,7 +180,7 @@ class Dispatcher:
             for job in team:
                 job.enter("following" if job is not team[0] else "leading")
             team[0].team = team
-            self._send(team[0], messages.Lead([job.call.operands for job in team]))
+            self._send(team[0], messages.Lead([job.call.operands for job in team if job.call]))
 
     def _give_turn(self) -> None:
         for job in self._having("hook") if self._turn is None else ():

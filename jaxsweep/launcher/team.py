@@ -10,6 +10,7 @@ import numpy as np
 from jaxsweep.compile import forms, states
 from jaxsweep.compile.forms import Ticket
 from jaxsweep.compile.health import Health
+from jaxsweep.compile.identity import Identity
 from jaxsweep.compile.numbers import Arithmetic
 from jaxsweep.compile.outputs import Outputs
 from jaxsweep.compile.program import Member, Program
@@ -78,22 +79,23 @@ class Team:
         def collect(event: events.Event) -> None:
             if isinstance(event, events.Finished):
                 for row, lane in enumerate(event.identities):
-                    found[lane] = [event.arrays["outputs", place][row] for place in range(len(closed.out_avals))]
+                    found[int(lane)] = [event.arrays["outputs", place][row] for place in range(len(closed.out_avals))]
             elif isinstance(event, events.Failed):
                 for lane in event.identities:
-                    found[lane] = event.cause
+                    found[int(lane)] = event.cause
 
         scheduler.share(shared)
-        line = events.Line(collect, lambda *state: None, lambda *key: None)
+        line = events.Line(collect, lambda *state: None)
         scheduler.run([self._assignment(program, inputs)], line, keep=True, tolerant=True)
         return found
 
     def _assignment(self, program: Program, inputs: Inputs) -> Assignment:
         count, span = len(inputs.seed), Span(0, 0, 0, 0)
-        member = Member(program, {}, Arithmetic(), 0, program.key, program.key, program.key, can_go_on=False)
-        lanes = Chunk(np.arange(count), np.arange(count), np.zeros(count, int), inputs, np.zeros(count))
+        member = Member(program, {}, "", Arithmetic(), 0, Identity(program.key, np.zeros(2, np.uint64), {}))
+        names = np.array([f"{lane:08}" for lane in range(count)], "S32")
+        lanes = Chunk(names, names, np.zeros(count, int), inputs, np.zeros(count))
         machine = Machine.of(self._settings["devices"], self._settings["memory"], float64=False)
-        return Assignment("", program, [member], machine, lanes, span, "never", program.key, count, span)
+        return Assignment("", program, [member], machine, lanes, span, "never", lanes, span, is_patient=True)
 
 
 def _varying(closed: Any, constants: int, lanes: Sequence[Operands]) -> set[int]:

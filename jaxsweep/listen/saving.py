@@ -41,13 +41,12 @@ class Saving:
                 shapes = [(name, a.dtype, a.shape[1:]) for name, a in (event.arrays | event.columns).items()]  # type: ignore[operator]
                 self._gather((folder, *provenance.values(), *shapes), event, arrays, spare)
             case events.Paused(trajectory=trajectory, step=step, stride=stride, spare=spare):
-                self._gather((trajectory, step, stride), event, event.carry, spare)
+                lines = [(path, line.shape[1:]) for path, line in event.measured.curves.items()]
+                self._gather((trajectory, step, stride, *lines), event, event.carry, spare)
                 if not event.is_last:
                     self._flush()
             case events.Released(trajectory, _, step):
                 self._gathered.setdefault((trajectory, step), []).append(event)
-            case events.Tuned(folder, key, value):
-                self.folders[folder].remember_width(key, value)
             case events.Compiled(first=True):  # The next results are a compilation away.
                 self._flush()
             case events.Ended():
@@ -56,9 +55,6 @@ class Saving:
     def restore(self, trajectory: str, *state: Any) -> tuple[list[np.ndarray], np.ndarray] | None:
         self._settle()  # The states may be those of runs that have only just ended.
         return self.states(trajectory).read(*state)
-
-    def recall(self, folder: str, key: str) -> int | None:
-        return self.folders[folder].width(key)
 
     def _gather(self, file: Hashable, event: Stored, arrays: list[np.ndarray], spare: int) -> None:
         self._gathered.setdefault(file, []).append(event)

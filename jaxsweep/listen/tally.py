@@ -23,10 +23,10 @@ class Tally:
                 self.failures, self._hosts = [], hosts
             case events.Compiled(seconds):
                 self.seconds["compile"] += seconds / self._hosts
-            case events.Tried(seconds) | events.Advanced(seconds=float(seconds)):
+            case events.Advanced(seconds=float(seconds)):
                 self.seconds["compute"] += seconds / self._hosts
             case events.Finished(identities=identities, pruned=pruned):
-                continued = self._pruned.intersection(identities.tolist()) if self._pruned else ()
+                continued = [run for run in identities.tolist() if run in self._pruned] if self._pruned else ()
                 self.computed += len(identities) - len(continued)
                 if pruned:
                     self._pruned.update(identities.tolist())

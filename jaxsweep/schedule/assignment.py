@@ -28,8 +28,9 @@ class Assignment:
     Attributes:
         members: The groups that the runs come from.
         keeps: Whether the runs' last states are stored, so that they can go on.
-        whole: A digest of the groups with their stored runs, which is the same when a sweep is resumed.
-        whole_runs: The number of those runs.
+        whole: The same runs with the stored ones, which are the same when a sweep is resumed.
+        hosts: How many share those.
+        is_patient: Nothing is lost by a stop that could have been saved, so a chunk may take any time.
         leg: The part of the span that is computed next. After it, runs that have lost their patience leave the rest.
     """
 
@@ -40,9 +41,10 @@ class Assignment:
     runs: Chunk
     span: Span
     keeps: Literal["always", "if small", "never"]
-    whole: str
-    whole_runs: int
+    whole: Chunk
     leg: Span
+    hosts: int = 1
+    is_patient: bool = False
 
     @property
     def work(self) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsweep.compile.executables import Layout
 from jaxsweep.describe.groups import Inputs
 
 
@@ -16,12 +17,12 @@ class Chunk:
 
     Attributes:
         identities: Of its runs.
-        trajectories: The same without the static fields, so that runs of different lengths have the same.
+        trajectories: The identities of their states, which runs of different lengths share.
         members: Each run's place among the members of its assignment.
         seconds: The time that each run has taken so far.
         own: What each run makes once and then only reads, such as its data.
         carry: Each run's state after `step` steps. It is empty until the runs have started.
-        lanes: The run in each lane. An idle lane repeats a run of its own device, or the last of all.
+        lanes: The run in each lane. An idle lane repeats the last run of its row, or the last row.
     """
 
     identities: np.ndarray
@@ -48,21 +49,16 @@ class Chunk:
         """Some of its runs, before they have started."""
         return Chunk(*jax.tree.map(lambda leaf: leaf[rows], self._rows()))
 
-    def first(self, lanes: int, devices: int, dealt: bool) -> "Chunk":
-        """As many of its first runs as fit, with their lanes. If `dealt`, neighbours go to different devices."""
-        places = np.arange(lanes * devices)
-        places = places.reshape(lanes, devices).T.ravel() if dealt else places
-        return dataclasses.replace(self.take(slice(len(places))), lanes=np.minimum(places, len(self) - 1))
-
-    def first_by_seed(self, lanes: int, devices: int) -> "Chunk":
-        """The same, with runs of one seed on each device."""
-        blocks, taken = [], 0
-        for _ in range(devices):
-            seeds = self.inputs.seed[taken : taken + lanes]
-            count = int((seeds == seeds[:1]).sum())
-            blocks.append(np.minimum(taken + np.arange(lanes), taken + count - 1))
-            taken += count
-        return dataclasses.replace(self.take(slice(taken)), lanes=np.concatenate(blocks))
+    def first(self, layout: Layout) -> "Chunk":
+        """As many of its first runs as fit, with their lanes. A row ends where the seed changes."""
+        seeds, devices = self.inputs.seed[: layout.width], len(layout.devices)
+        places = np.arange(len(seeds))
+        in_seed = places - np.maximum.accumulate(np.where(np.append(True, seeds[1:] != seeds[:-1]), places, 0))
+        edges = np.append(np.flatnonzero(in_seed % layout.columns == 0), len(seeds))[: layout.rows * devices + 1]
+        rows = np.arange(layout.rows * devices)
+        rows = np.minimum(rows.reshape(layout.rows, devices).T.ravel() if layout.dealt else rows, len(edges) - 2)
+        lanes = np.minimum(edges[rows, None] + np.arange(layout.columns), edges[rows + 1, None] - 1)
+        return dataclasses.replace(self.take(slice(edges[-1])), lanes=lanes.ravel())
 
     def after(self, seconds: float, **changes: Any) -> "Chunk":
         """The same runs, once they have together spent `seconds` more."""

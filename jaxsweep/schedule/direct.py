@@ -26,6 +26,7 @@ WORK = 1e9  # Nothing is known of such a run. This many bytes take a CPU some te
 class DirectRun(NamedTuple):
     group: Group
     place: int
+    identity: bytes
     direct: Direct
     until: int
     machine: Machine
@@ -39,7 +40,7 @@ def compute(wanted: Sequence[DirectRun], runs: Runs, shared: Shared, emit: event
     if wanted:
         owning.mend_caches()
     for run in wanted:
-        began, identities = time.perf_counter(), run.group.identities[run.place : run.place + 1]
+        began, identities = time.perf_counter(), np.array([run.identity])
         event: events.Event
         try:
             with configured(run.direct.settings, run.machine.devices[0]):

@@ -29,20 +29,6 @@ class Compiled(NamedTuple):
     first: bool
 
 
-class Tried(NamedTuple):
-    """Steps were taken only to time a width."""
-
-    seconds: float
-
-
-class Tuned(NamedTuple):
-    """A number to remember under a key, so that a resumed sweep has the same lanes, and rounds as this one does."""
-
-    folder: str
-    key: str
-    value: int
-
-
 class Advanced(NamedTuple):
     """So many runs' worth, perhaps a fraction, is done. It has no `seconds` if it was restored or given up."""
 
@@ -113,7 +99,7 @@ class Ended(NamedTuple):
     """Closes a round, also one that was stopped."""
 
 
-Event = Queued | Compiled | Tried | Tuned | Advanced | Measured | Paused | Released | Finished | Failed | Ended
+Event = Queued | Compiled | Advanced | Measured | Paused | Released | Finished | Failed | Ended
 Listener = Callable[[Event], None]
 
 
@@ -141,9 +127,7 @@ class Line(NamedTuple):
 
     Attributes:
         restore: From a trajectory, some runs, a step and a stride to those runs' states and seconds, or None.
-        recall: From a folder and a key to the number that was `Tuned`, or None.
     """
 
     emit: Listener
     restore: Callable[[str, np.ndarray, int, int], tuple[list[np.ndarray], np.ndarray] | None]
-    recall: Callable[[str, str], int | None]

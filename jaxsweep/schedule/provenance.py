@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsweep import platforms
-from jaxsweep.compile import kernels
-from jaxsweep.compile.executables import Batch
+from jaxsweep.compile import passes
+from jaxsweep.compile.executables import Layout
 from jaxsweep.compile.program import Program
 from jaxsweep.schedule.machine import Machine
 
@@ -32,16 +32,18 @@ def device_name(device: Any) -> str:
     return f"{_processor()} (CPU)" if platforms.named(device.platform).shares_host_memory else device.device_kind
 
 
-def provenance(batch: Batch, program: Program, effort: str, merged: int) -> dict[str, Any]:
+def provenance(layout: Layout, program: Program, effort: str, merged: int) -> dict[str, Any]:
+    shared = layout.uniform | ({"seed"} if layout.columns > 1 else set())
     return _versions() | {
-        "device": device_name(batch.devices[0]),
-        "devices": len(batch.devices),
-        "precision": program.precisions(batch.platform.rounded_products),
-        "rewrites": kernels.REVISION if batch.platform.rewrites_kernels and program.hot.rewritable else 0,
-        "chunk_width": batch.width,
+        "device": device_name(layout.devices[0]),
+        "devices": len(layout.devices),
+        "precision": program.precisions(layout.platform.rounded_products),
+        "rewrites": passes.REVISION if layout.platform.rewrites_kernels else 0,
+        "chunk_width": layout.width,
+        "layout": f"{layout.rows}x{layout.columns}{' in turn' * layout.in_turn}",
         "compiler_effort": effort,
         "merged_groups": merged,
-        "shared_inputs": ", ".join(sorted(name for name in batch.uniform if not name.startswith("_"))),
+        "shared_inputs": ", ".join(sorted(name for name in shared if not name.startswith("_"))),
     }
 
 

@@ -2,19 +2,20 @@
 
 import concurrent.futures
 import dataclasses
-import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxsweep import background
 from jaxsweep.compile import curves
-from jaxsweep.compile.executables import Batch, Executable
+from jaxsweep.compile.executables import Executable, Layout
 from jaxsweep.compile.forms import LOGGING, NO_TICKET
-from jaxsweep.compile.outputs import curve_arrays
+from jaxsweep.compile.outputs import curve_arrays, so_far
+from jaxsweep.compile.program import Stage
 from jaxsweep.compile.stages import Stepped
 from jaxsweep.describe.groups import Inputs
 from jaxsweep.errors import HostStoppedError
@@ -22,10 +23,10 @@ from jaxsweep.schedule import calls, events
 from jaxsweep.schedule.assignment import Assignment
 from jaxsweep.schedule.chunk import Chunk
 from jaxsweep.schedule.provenance import provenance
-from jaxsweep.schedule.tuner import TRIAL_SECONDS
 
 # A segment is the steps of one call. It grows with buffers that the platform maps anew, to six times this long.
 SEGMENT_SECONDS, _LONGEST_STRETCH = 1.0, 6
+_CAUTION = 20  # The first segment is made for steps that take so many times as long as guessed.
 _RECLAIM_SECONDS = 1.5
 # A finished run's state is small if it has no more bytes than this, or than this for each second that the run took.
 KEPT_BYTES, KEPT_BYTES_PER_SECOND = 2**16, 2**20
@@ -35,17 +36,17 @@ CHECKPOINT_SECONDS, _CHECKPOINT_SHARE, _WRITTEN_BYTES_PER_SECOND = (3.0, 50.0), 
 
 @dataclasses.dataclass(frozen=True)
 class Worker:
-    """`shared` is the sweep's data on the batch's devices. A worker that is only timed has no `finish`.
+    """`shared` is the sweep's data on the layout's devices, and `compiling` starts to compile another stage.
 
     If it is `watched`, it reports the curves after each segment.
     """
 
     assignment: Assignment
-    batch: Batch
+    batch: Layout
     executables: Mapping[str, Executable]
+    compiling: Callable[[Stage], Future[Executable]]
     shared: Any
     line: events.Line
-    effort: str
     watched: bool
 
     @property
@@ -58,10 +59,6 @@ class Worker:
         copied = max(executable.output for name, executable in self.executables.items() if name != "start")
         on_one = max(on_one, 2 * copied) if len(self.batch.devices) > 1 else on_one
         return on_one * len(self.batch.devices)
-
-    @property
-    def compile_seconds(self) -> float:
-        return max(executable.seconds for executable in self.executables.values())
 
     @property
     def _spare(self) -> int:
@@ -89,39 +86,16 @@ class Worker:
         own, carry = calls.wait(self._call("start", chunk))
         return chunk.after(time.perf_counter() - began, step=0, own=own, carry=carry)
 
-    def _segment(self, chunk: Chunk, last: int) -> Future[Any]:
-        span = self.batch.replicate(np.array([chunk.step, last, self._stride], np.int32))
-        return self._call("advance", chunk, chunk.own, chunk.carry, span)
+    def _running(self, chunk: Chunk, last: int) -> tuple[Any, ...]:
+        """The arguments of the stages after `start`."""
+        return chunk.own, chunk.carry, self.batch.replicate(np.array([chunk.step, last, self._stride], np.int32))
 
-    def seconds_per_step(self, chunk: Chunk) -> float:
-        """Times some steps whose results are thrown away."""
-        began, steps = time.perf_counter(), self.assignment.span.steps
-        chunk, length = self._placed(chunk), 1
-        paces: list[float] = []
-        # A first call also pays for its buffers, and any one call may be disturbed, so the last length runs twice.
-        while len(paces) < 2:
-            if not chunk.step or chunk.step + length > steps:  # A step past the run's end might not be valid.
-                chunk = dataclasses.replace(chunk, own=[], carry=[])
-                chunk = self._started(chunk)
-            call_began, last = time.perf_counter(), chunk.step + length
-            chunk = dataclasses.replace(chunk, step=last, carry=calls.wait(self._segment(chunk, last)))
-            seconds = time.perf_counter() - call_began
-            if paces or length == steps or seconds > TRIAL_SECONDS / 3:
-                paces.append(seconds / length)
-            else:
-                length = min(steps, 4 * length)
-        self.line.emit(events.Tried(time.perf_counter() - began))
-        return min(paces)
-
-    def complete(self, chunk: Chunk, pace: float = math.inf) -> np.ndarray:
-        """Takes a chunk through the leg, and returns the identities of the runs that go on after it.
-
-        `pace` is the seconds that a step is expected to take.
-        """
+    def complete(self, chunk: Chunk) -> np.ndarray:
+        """Takes a chunk through the leg, and returns the identities of the runs that go on after it."""
         span, began = self.assignment.span, time.perf_counter()
         chunk, reported, has_saved = self._placed(chunk), 0.0, False
         if span.steps:
-            chunk, reported, has_saved = self._trained(chunk, pace)
+            chunk, reported, has_saved = self._trained(chunk)
         ended = self._stopped(chunk) | (chunk.step == span.until)
         if not ended.all():
             self._pause(chunk, ~ended, is_last=True)
@@ -134,14 +108,14 @@ class Worker:
     def _finish(self, chunk: Chunk, ended: np.ndarray, unreported_since: float) -> None:
         assignment, program, span = self.assignment, self.assignment.program, self.assignment.span
         began = time.perf_counter()
-        finished = chunk.fetched(calls.wait(self._call("finish", chunk, chunk.own, chunk.carry)))
+        finished = chunk.fetched(calls.wait(self._call("finish", chunk, *self._running(chunk, chunk.step))))
         columns, diverged, arrays = program.outputs.tabulate(len(chunk), finished, span.steps, span.until)
         columns["_seconds"] = chunk.after(time.perf_counter() - began).seconds
         runs = len(chunk) if span.since == span.until else 0
         self.line.emit(events.Advanced(runs, runs * assignment.work, time.perf_counter() - unreported_since))
         if chunk.step < span.until:
             self._report(int(ended.sum()), span.until - chunk.step, None)
-        about = provenance(self.batch, program, self.effort, len(assignment.members))
+        about = provenance(self.batch, program, self.executables[program.hot.name].effort, len(assignment.members))
         for place, rows in chunk.by_member(ended):
             folder, pruned = assignment.members[place].name_at(span.until), span.until < span.steps
             own = {name: column[rows] for name, column in columns.items()}
@@ -181,7 +155,8 @@ class Worker:
             trajectory = assignment.members[place].trajectory
             parts.append(self.line.restore(trajectory, chunk.trajectories[rows], span.since, span.stride))
             order.append(np.arange(len(chunk))[rows])
-        if any(part is None for part in parts):
+        types = [(leaf.shape[1:], leaf.dtype) for leaf in chunk.carry]
+        if not all(part and [(leaf.shape[1:], leaf.dtype) for leaf in part[0]] == types for part in parts):
             return chunk
         chunk, back = dataclasses.replace(chunk, carry=[]), np.argsort(np.concatenate(order))
         carry, seconds = parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a)[back], *parts)  # type: ignore[misc]
@@ -194,13 +169,14 @@ class Worker:
         runs = count * steps / max(1, self.assignment.span.until - self.assignment.span.since)
         self.line.emit(events.Advanced(runs, runs * self.assignment.work, seconds))
 
-    def _trained(self, chunk: Chunk, pace: float) -> tuple[Chunk, float, bool]:
+    def _trained(self, chunk: Chunk) -> tuple[Chunk, float, bool]:
         """The chunk at its last step, the seconds reported, and whether it was saved. Only its latest state is held."""
         chunk, until = self._restored(chunk), self.assignment.leg.until
         stretch = np.clip(self.executables["advance"].memory / self.batch.platform.remapped_bytes, 1, _LONGEST_STRETCH)
         saved_step, saved_at, reported = chunk.step, time.perf_counter(), 0.0
         interval = _checkpoint_interval(sum(leaf.nbytes for leaf in chunk.carry) / _WRITTEN_BYTES_PER_SECOND)
-        segment = None
+        segment, pace = None, _CAUTION * self.assignment.program.cost.seconds(self.batch.platform, self.batch.lanes)
+        pace = pace if self.assignment.program.cost.is_bounded else SEGMENT_SECONDS
         try:
             while chunk.step < until and not self._stopped(chunk).all():
                 if chunk.step > saved_step and time.perf_counter() - saved_at > interval:
@@ -210,7 +186,7 @@ class Worker:
                     interval = max(interval, _checkpoint_interval(saved_at - began))
                 steps = min(until - chunk.step, max(1, round(stretch * SEGMENT_SECONDS / pace)))
                 began, last = time.perf_counter(), chunk.step + steps
-                segment = self._segment(chunk, last)
+                segment = self._call("advance", chunk, *self._running(chunk, last))
                 calls.wait(segment)
                 seconds = time.perf_counter() - began
                 chunk, segment = chunk.after(seconds, step=last, carry=segment.result()), None
@@ -231,8 +207,13 @@ class Worker:
         """One for each member."""
         run, span = self.assignment.program.run, self.assignment.span
         assert isinstance(run, Stepped)
-        so_far, stops = chunk.fetched((run.curves_of(chunk.carry), run.stopped_steps(chunk.carry)))
-        arrays = curve_arrays(so_far, len(chunk), span.steps, chunk.step, stops)
+        if peek := self.assignment.program.peek:
+            arguments = chunk.inputs, self.shared, *self._running(chunk, chunk.step)
+            lines = calls.wait(calls.start(background.wait(self.compiling(peek)).call, *arguments))
+            arrays = so_far(chunk.fetched(lines), chunk.step, span.steps)
+        else:
+            lines, stops = chunk.fetched((run.curves_of(chunk.carry), run.stopped_steps(chunk.carry)))
+            arrays = curve_arrays(lines, len(chunk), span.steps, chunk.step, stops)
         for place, rows in chunk.by_member(chosen):
             own = {path: array[rows] for path, array in arrays.items()}
             yield events.Measured(self.assignment.members[place].name, chunk.identities[rows], own)

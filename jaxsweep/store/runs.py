@@ -1,4 +1,4 @@
-"""The folder of one program: its finished chunks and remembered widths."""
+"""The folder of one program: its finished chunks."""
 
 import contextlib
 import json
@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxsweep.store import arrays, files, index
-from jaxsweep.values import digests
 from jaxsweep.values.paths import Arrays
 
 # Beyond so many files that the index lacks, it is brought up to date.
@@ -120,19 +119,6 @@ class ProgramFolder:
             return pd.DataFrame(index=runs.index)
         stored = pd.concat(frames, ignore_index=True)
         return stored.drop(columns="run").reindex(_positions(runs, stored["run"])).set_axis(runs.index)
-
-    def _width_file(self, key: str) -> Path:
-        return self.path / "widths" / f"{digests.digest(key)}.json"
-
-    def remember_width(self, key: str, lanes: int) -> None:
-        if self.width(key) != lanes:
-            files.write(self._width_file(key), json.dumps(lanes).encode())
-
-    def width(self, key: str) -> int | None:
-        # A width is only a hint: without it, the engine chooses one again.
-        with contextlib.suppress(OSError, ValueError):
-            return max(1, int(self._width_file(key).read_text()))
-        return None
 
 
 def _digest_of(name: str) -> str:

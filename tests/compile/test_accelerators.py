@@ -22,7 +22,7 @@ from jaxsweep.schedule import machine
 def test_every_experiment_lowers_for_cuda_and_for_tpu(name):
     """A GPU and a TPU get the same formulations, so one trace serves for both. A TPU leaves float64 to its host."""
     first = accelerators.programs(name, "paper", platforms.GPU, 2, 50 * 10**9)[0]
-    float64 = first.prepared.assignment.program.settings.float64
+    float64 = first.assignment.program.settings.float64
     with jax.enable_x64(float64):
         for traced in first.traced(jax.devices()).values():
             for target in ["cuda"] if float64 else ["cuda", "tpu"]:

@@ -16,7 +16,8 @@ from jaxtyping import Array, Int
 
 import jaxsweep
 from jaxsweep import Batched, ConfigError, SweepWarning, sweep
-from jaxsweep.compile import jaxprs, lanes
+from jaxsweep.compile import jaxprs
+from jaxsweep.compile.passes import lanes
 
 BATCHED = {"devices": 1, "chunk_size": 8}
 

@@ -4,16 +4,20 @@ import numpy as np
 import pytest
 
 import jaxsweep
-from jaxsweep.compile import kernels
+from jaxsweep.compile import jaxprs, passes
 
 
 def assert_rewriting_keeps(function, *shapes, seed=0):
     generator = np.random.default_rng(seed)
     operands = [generator.normal(size=shape).astype(np.float32) for shape in shapes]
     with_gradients = jax.value_and_grad(lambda *given: jnp.sin(function(*given) / 8).sum(), (0, 1))
-    ours, theirs = (jax.jit(f)(*operands) for f in (kernels.rewritten(with_gradients), with_gradients))
+    closed = passes.applied(passes.ON_A_CPU_BATCH, jax.make_jaxpr(with_gradients)(*operands))
+    ours, theirs = (
+        jax.jit(lambda *given: jaxprs.evaluate(closed, given))(*operands),
+        jax.tree.leaves(jax.jit(with_gradients)(*operands)),
+    )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-3, strict=True), ours, theirs)
-    return str(jax.make_jaxpr(kernels.rewritten(with_gradients))(*operands))
+    return str(closed)
 
 
 @pytest.mark.parametrize("seed", range(9))

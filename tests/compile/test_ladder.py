@@ -74,7 +74,7 @@ def test_arithmetic_is_part_of_a_runs_identity_and_differs_between_merged_groups
         def run(key, lr: float, width: int, power=power):
             return {"y": jnp.sin(lr / width**power)}
 
-        grid = {"lr": [1.0, 2.0], "width": [2, 4]}
+        grid = {"lr": [1.0, 3.0], "width": [5, 7]}
         results = sweep(run, grid, store="store")
         assert results.computed == 4 and set(results.provenance["merged_groups"]) == {2}
         np.testing.assert_allclose(results.table["y"], loop(run, grid), rtol=1e-6)

@@ -11,11 +11,6 @@ import pytest
 
 import jaxsweep
 from jaxsweep import unstable
-from jaxsweep.compile import sharing
-from jaxsweep.compile.catalog import Catalog
-from jaxsweep.compile.inputs import Shared
-from jaxsweep.describe.grid import expand
-from jaxsweep.describe.schema import Schema
 
 
 def trained(key, fold: int = 0, warmup: int = 2, dropout: float = 0.1, peak: float = 0.1):
@@ -45,12 +40,6 @@ def test_folds_warm_ups_dropout_rates_and_schedules_share_a_program():
     assert jaxsweep.sweep(trained, last, 2, store="store").computed == 0
 
 
-def test_a_long_group_keeps_its_own_constants(monkeypatch):
-    monkeypatch.setattr("jaxsweep.api.planning._MERGED_SECONDS", 0)
-    results = jaxsweep.sweep(lambda key, n=0: {"y": jnp.ones(2).sum() * n}, {"n": [2, 3]})
-    assert results.table["y"].tolist() == [4, 6] and set(results.provenance["merged_groups"]) == {1}
-
-
 def test_a_value_that_the_code_refuses_fails_alone():
     def run(key, rate: float):
         if rate > 1:
@@ -61,7 +50,7 @@ def test_a_value_that_the_code_refuses_fails_alone():
 
 
 def test_many_values_that_must_each_be_traced_are_pointed_out(monkeypatch):
-    monkeypatch.setattr("jaxsweep.compile.catalog._MANY_TRACES", 2)
+    monkeypatch.setattr("jaxsweep.compile.catalog.MANY_TRACES", 2)
     with pytest.warns(jaxsweep.SweepWarning, match="Python value of x, so it is traced 3 times"):
         assert jaxsweep.sweep(lambda key, x=0.0: {"y": int(x)}, {"x": [0.5, 1.5, 2.5]}).table["y"].tolist() == [0, 1, 2]
 
@@ -135,7 +124,4 @@ def test_periodic_work_is_done_only_when_it_is_due():
             return {"w": state[0]}
 
     task = dataclasses.dataclass(frozen=True)(Periodic)
-    catalog = Catalog(Schema(task), Shared(None), lambda _: jax.devices()[0], 2**30, "")
-    program = catalog.look_up(expand(Schema(task), {}))[0][1].program
-    assert sharing.divergence(program, uniform=()).steered == 0
     assert jaxsweep.sweep(task, seeds=4, devices=1).counts() == {"ok": 4} and len(calls) == 8

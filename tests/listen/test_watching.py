@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import Descent
+from helpers import Descent, interrupt
 
 import jaxsweep
 from jaxsweep.listen.tracking import sender
@@ -17,28 +17,15 @@ GRID = {"lr": [0.01, 0.05], "steps": 12}
 
 
 @pytest.fixture
-def step_by_step(monkeypatch):
-    """Each segment is one step and has a checkpoint. It gives the list of what to do before each step."""
-    monkeypatch.setattr(worker, "SEGMENT_SECONDS", 0)
+def before_step(monkeypatch, step_by_step):
+    """Each step has a checkpoint. It gives what is to be done before each."""
     monkeypatch.setattr(worker, "CHECKPOINT_SECONDS", (0, 0))
-    monkeypatch.setattr(sender, "_LEAST_PAUSE_SECONDS", 0.01)
-    before, segment = {}, worker.Worker._segment
-
-    def watched(self, chunk, last):
-        before.pop(chunk.step, lambda: None)()
-        return segment(self, chunk, last)
-
-    monkeypatch.setattr(worker.Worker, "_segment", watched)
-    return before
+    return step_by_step.before
 
 
-def interrupt():
-    raise KeyboardInterrupt
-
-
-def test_the_store_shows_the_curves_so_far(step_by_step):
+def test_the_store_shows_the_curves_so_far(before_step):
     seen = []
-    step_by_step |= {0: lambda: seen.append(jaxsweep.load("store")), 8: lambda: seen.append(jaxsweep.load("store"))}
+    before_step |= {0: lambda: seen.append(jaxsweep.load("store")), 8: lambda: seen.append(jaxsweep.load("store"))}
     whole = jaxsweep.sweep(Descent, GRID, 2, store="store").curves()
     assert seen[0].curves().empty and seen[0].report("out").exists()
     so_far = seen[1].curves()
@@ -101,7 +88,7 @@ READERS = {"tensorboard": from_tensorboard, "mlflow:sqlite:///mlflow.db": from_m
 
 
 @pytest.mark.parametrize("track", READERS)
-def test_a_resumed_sweep_continues_one_tracker_run_for_each_of_its_own(track, step_by_step, monkeypatch, capsys):
+def test_a_resumed_sweep_continues_one_tracker_run_for_each_of_its_own(track, before_step, monkeypatch, capsys):
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
     for name, value in (
         offline | dict.fromkeys(["WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"], str(Path.cwd()))
@@ -114,7 +101,7 @@ def test_a_resumed_sweep_continues_one_tracker_run_for_each_of_its_own(track, st
                 interrupt()
             threading.Event().wait(0.05)
 
-    step_by_step[5] = once_all_have_begun
+    before_step[5] = once_all_have_begun
     with pytest.raises(KeyboardInterrupt):
         jaxsweep.sweep(Descent, GRID, 2, store="store", track=track)
     for _ in range(2):

@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, Walk, command, finish, python, start, wait_for, write_experiment
+from helpers import ROOT, Walk, command, finish, interrupt, python, start, wait_for, write_experiment
 
 import jaxsweep
 from jaxsweep import platforms
-from jaxsweep.schedule import calls, worker
+from jaxsweep.schedule import calls
 
 
 def test_fifty_kills_lose_and_duplicate_nothing():
@@ -36,28 +36,23 @@ def test_a_signal_stops_at_once_and_leaves_a_partial_report(number):
 
 
 @pytest.mark.parametrize("donates, resumed_at", [(False, 3), (True, 4)])
-def test_an_interrupted_task_goes_on_from_its_step(monkeypatch, donates, resumed_at):
-    segment, wait, spans = worker.Worker._segment, calls.wait, []
-
-    def recorded(self, chunk, last):
-        spans.append(chunk.step)
-        return segment(self, chunk, last)
+def test_an_interrupted_task_goes_on_from_its_step(monkeypatch, step_by_step, donates, resumed_at):
+    wait, taken = calls.wait, step_by_step.taken
 
     def interrupted(future):
-        if spans == [0, 1, 2, 3] and not Path("stopped").exists():
+        if len(taken) == 4 and not Path("stopped").exists():
             Path("stopped").touch()
             raise KeyboardInterrupt
         return wait(future)
 
     whole = jaxsweep.sweep(Walk(steps=6)).table
     monkeypatch.setitem(platforms.PLATFORMS, "cpu", dataclasses.replace(platforms.CPU, donates=donates))
-    monkeypatch.setattr(worker, "SEGMENT_SECONDS", 0)
-    monkeypatch.setattr(worker.Worker, "_segment", recorded)
+    taken.clear()
     monkeypatch.setattr(calls, "wait", interrupted)
     with pytest.raises(KeyboardInterrupt):
         jaxsweep.sweep(Walk(steps=6), store="store")
     assert jaxsweep.sweep(Walk(steps=6), store="store").table.equals(whole)
-    assert spans == [0, 1, 2, 3, *range(resumed_at, 6)]
+    assert [first for first, _, _ in taken] == [0, 1, 2, 3, *range(resumed_at, 6)]
     assert len(list(Path("store").glob("states/*/*.parquet"))) == 1  # That of its end.
 
 
@@ -68,7 +63,8 @@ def test_a_script_outlives_a_chunk_that_it_interrupted():
         from jaxsweep.schedule import calls
 
         def run(key, steps: int):
-            return {"y": jax.lax.fori_loop(0, steps, lambda i, w: jnp.sin(w) + 1, jax.random.normal(key, (256,))).sum()}
+            turn = lambda state: (state[0] + 1, jnp.sin(state[1]) + 1)
+            return {"y": jax.lax.while_loop(lambda s: s[0] < steps, turn, (0, jax.random.normal(key, (256,))))[1].sum()}
 
         def interrupting(*arguments):
             threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -89,12 +85,12 @@ def test_an_interrupt_waits_for_a_slow_checkpoint():
     python(
         """
         import os, signal, time, helpers, jaxsweep, pathlib, pytest
-        from jaxsweep.schedule import worker
+        from jaxsweep.schedule import events
         from jaxsweep.store.states import StateFolder
 
-        save, report = StateFolder.add, worker.Worker._report
+        save = StateFolder.add
         StateFolder.add = lambda *given: (time.sleep(1.5), save(*given))
-        worker.Worker._report = lambda *given: signal.raise_signal(signal.SIGINT)
+        events.Advanced.__init__ = lambda *given: signal.raise_signal(signal.SIGINT)
         with pytest.raises(KeyboardInterrupt):
             jaxsweep.sweep(helpers.Walk, store="store")
         assert list(pathlib.Path("store").glob("states/*/*.safetensors"))
@@ -132,19 +128,9 @@ def test_a_signal_at_start_up_stops_the_command_even_if_an_import_would_swallow_
     assert finish(process, status=128 + signal.SIGTERM, timeout=10).strip().startswith("Stopped.")
 
 
-def test_a_checkpoint_is_found_although_the_chunks_have_shifted(monkeypatch):
-    segment, reported = worker.Worker._segment, []
-
-    def interrupting(self, chunk, last):
-        if reported == [1, 2]:
-            reported.append("stop")
-            raise KeyboardInterrupt
-        reported.append(last)
-        return segment(self, chunk, last)
-
-    monkeypatch.setattr(worker, "SEGMENT_SECONDS", 0)
-    monkeypatch.setattr(worker.Worker, "_segment", interrupting)
+def test_a_checkpoint_is_found_although_the_chunks_have_shifted(step_by_step):
+    step_by_step.before[2] = interrupt
     with pytest.raises(KeyboardInterrupt):
         jaxsweep.sweep(Walk(steps=3), seeds=2, store="store", devices=1, chunk_size=4)
     jaxsweep.sweep(Walk(steps=3), seeds=6, store="store", devices=1, chunk_size=4)
-    assert reported == [1, 2, "stop", 3, 1, 2, 3]
+    assert [last for _, last, _ in step_by_step.taken] == [1, 2, 3, 1, 2, 3]

@@ -5,19 +5,9 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import pandas as pd
-import pytest
 from helpers import Descent
 
 import jaxsweep
-from jaxsweep.schedule import worker
-
-
-@pytest.fixture
-def taken(monkeypatch):
-    """The steps that are taken, summed over the runs."""
-    report, steps = worker.Worker._report, []
-    monkeypatch.setattr(worker.Worker, "_report", lambda *given: steps.append(given[1] * given[2]) or report(*given))
-    return steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +28,10 @@ def states():
     return list(Path("store").glob("states/*/*.parquet"))
 
 
-def test_a_longer_run_goes_on_and_equals_a_fresh_one(taken):
+def test_a_longer_run_goes_on_and_equals_a_fresh_one(segments):
     sweep(Watched, 150, store="store")
     longer = sweep(Watched, 450, store="store")
-    assert sum(taken) == 2 * 450 and len(states()) == 1
+    assert segments.steps() == 2 * 450 and len(states()) == 1
     fresh = sweep(Watched, 450)
     pd.testing.assert_frame_equal(longer.table, fresh.table, rtol=1e-4)
     pd.testing.assert_frame_equal(longer.curves(), fresh.curves(), rtol=1e-3)
@@ -50,24 +40,24 @@ def test_a_longer_run_goes_on_and_equals_a_fresh_one(taken):
     assert not states()
 
 
-def test_lengths_in_one_grid_share_a_trajectory(taken):
-    assert sweep(Descent, [40, 10, 20]).counts() == {"ok": 6} and sum(taken) == 2 * 40
+def test_lengths_in_one_grid_share_a_trajectory(segments):
+    assert sweep(Descent, [40, 10, 20]).counts() == {"ok": 6} and segments.steps() == 2 * 40
 
 
-def test_a_shorter_run_starts_anew_and_leaves_the_longer_ones_state(taken):
+def test_a_shorter_run_starts_anew_and_leaves_the_longer_ones_state(segments):
     for steps in (20, 10, 25):
         sweep(Descent, steps, store="store")
-    assert sum(taken) == 2 * (20 + 10 + 5)
+    assert segments.steps() == 2 * (20 + 10 + 5)
 
 
-def test_a_run_that_reads_its_length_is_another_run_and_keeps_no_state(taken):
+def test_a_run_that_reads_its_length_is_another_run(segments):
     class Scheduled(Descent):
         def step(self, key, w, data):
             return w + 1 / self.steps, {}
 
     for steps in (4, 8):
         assert sweep(Scheduled, steps, store="store").arrays()["params"]["w"][0] == 1
-    assert sum(taken) == 2 * (4 + 8) and not states()
+    assert segments.steps() == 2 * (4 + 8)
 
 
 def test_a_state_that_is_large_for_its_work_is_not_kept():

@@ -12,7 +12,7 @@ from helpers import Descent, plain_loop, python
 import jaxsweep
 from jaxsweep import platforms
 from jaxsweep.compile import executables
-from jaxsweep.schedule import limits, machine, worker
+from jaxsweep.schedule import limits, machine
 
 
 @pytest.mark.parametrize(
@@ -55,14 +55,14 @@ def test_a_tpu_keeps_to_a_fraction_and_leaves_double_precision_to_its_host(monke
 
 
 def test_a_compiler_that_runs_out_of_memory_narrows_the_chunk(monkeypatch):
-    lower = executables._traced
+    traced = executables.traced
 
-    def limited(stage, batch, varying):
-        if batch.lanes > 2:
+    def limited(program, stage, layout):
+        if layout.lanes > 2:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm.")
-        return lower(stage, batch, varying)
+        return traced(program, stage, layout)
 
-    monkeypatch.setattr(executables, "_traced", limited)
+    monkeypatch.setattr(executables, "traced", limited)
     results = jaxsweep.sweep(Descent, seeds=8, devices=1, chunk_size=8)
     assert results.counts() == {"ok": 8} and set(results.provenance["chunk_width"]) == {2}
 
@@ -74,16 +74,14 @@ def test_a_gpus_record_gives_the_plain_loops_result(monkeypatch):
 
 
 @pytest.mark.parametrize("donates", [False, True])
-def test_only_the_latest_state_is_held(monkeypatch, donates):
-    report, held = worker.Worker._report, []
+def test_only_the_latest_state_is_held(monkeypatch, step_by_step, donates):
+    held = []
 
-    def counting(*given):
+    def count():
         held.append(sum(array.shape == (1, 777) and not array.is_deleted() for array in jax.live_arrays()))
-        report(*given)
 
+    step_by_step.before |= dict.fromkeys(range(3), count)
     monkeypatch.setitem(platforms.PLATFORMS, "cpu", dataclasses.replace(platforms.CPU, donates=donates))
-    monkeypatch.setattr(worker, "SEGMENT_SECONDS", 0)
-    monkeypatch.setattr(worker.Worker, "_report", counting)
     jaxsweep.sweep(Descent(steps=3, size=777, lr=0))
     assert held == [1, 1, 1]
 

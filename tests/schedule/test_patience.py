@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxsweep
-from jaxsweep.schedule import scheduler, worker
+from jaxsweep.schedule import scheduler
 
 CALLS = []
 
@@ -78,7 +78,7 @@ def assert_as_by_hand(results):
 
 @pytest.fixture
 def short_legs(monkeypatch):
-    monkeypatch.setattr(scheduler, "_LEAST_LEG_SECONDS", 1e-6)
+    monkeypatch.setattr(scheduler, "LEAST_LEG_SECONDS", 1e-6)
 
 
 GRID = {"target": [5.0, 20.0, 61.0, 150.0, 400.0]}
@@ -112,17 +112,10 @@ def test_nothing_is_computed_between_validations_or_after_a_stop():
     assert sum(kind == "validate" for kind, _ in CALLS) == table["stopped_step"].sum() / 7
 
 
-def test_runs_that_stopped_leave_their_chunks(monkeypatch, short_legs):
-    lane_steps, segment = [], worker.Worker._segment
-
-    def counted(self, chunk, last):
-        lane_steps.append((last - chunk.step) * self.batch.width)
-        return segment(self, chunk, last)
-
-    monkeypatch.setattr(worker.Worker, "_segment", counted)
+def test_runs_that_stopped_leave_their_chunks(segments, short_legs):
     grid = {"target": [*np.arange(10.0, 41), 1e6], "patience": 2, "steps": 5000}
     table = jaxsweep.sweep(Overshoot, grid, chunk_size=4, devices=1).table
-    assert table["stopped_step"].max() == 5000 and sum(lane_steps) < 0.2 * 32 * 5000
+    assert table["stopped_step"].max() == 5000 and segments.steps() < 0.2 * 32 * 5000
 
 
 def test_settings_that_cannot_work_are_named():

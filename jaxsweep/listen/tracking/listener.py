@@ -13,6 +13,7 @@ from jaxsweep.listen.tracking.sender import News, Sender
 from jaxsweep.schedule import events
 from jaxsweep.store import arrays
 from jaxsweep.values import curves
+from jaxsweep.values.digests import digest
 from jaxsweep.values.paths import Arrays
 
 _MARKS = ("best_step", "diverged_step", "pruned_step")
@@ -25,7 +26,7 @@ class Tracking:
         wanted = track if isinstance(track, list | tuple) else [] if track is None else [track]
         self._trackers, self._sweep, self._store = [trackers.chosen(each, sweep) for each in wanted], sweep, store
         self._senders: list[Sender] = []
-        self._runs: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._runs: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {}  # Configurations may compute the same.
         self._bases: dict[str, str] = {}  # A pruned run is stored in another folder, and stays the same run.
 
     @property
@@ -45,7 +46,8 @@ class Tracking:
             named = [*(name for name in fields if planned[name].nunique(dropna=False) > 1), "seed"]
             configs = planned[[*fields, "seed"]].astype(object).where(planned.notna(), None).to_dict("records")
             for base, run, config in zip(planned["_base"], planned["run"], configs, strict=True):
-                self._runs[f"{base} {run}"] = ",".join(f"{name}={config[name]}" for name in named), config
+                title, own = ",".join(f"{name}={config[name]}" for name in named), digest(repr(sorted(config.items())))
+                self._runs.setdefault(f"{base} {run}", {})[f"{base} {run} {own}"] = title, config
             self._bases |= dict(zip(planned["_program"], planned["_base"], strict=True))
 
     def __call__(self, event: events.Event) -> None:
@@ -70,8 +72,9 @@ class Tracking:
 
     def _offer(self, run: str, series: Callable[[], Any], status: str | None, results: dict[str, float]) -> None:
         for sender in self._senders:
-            if status is None or not sender.has(run, status):
-                sender.offer(run, News(*self._runs[run], series, status, results))
+            for key, (title, config) in self._runs[run].items():
+                if status is None or not sender.has(key, status):
+                    sender.offer(key, News(title, config, series, status, results))
 
 
 def _series(stacked: Arrays, row: int) -> dict[str, np.ndarray]:

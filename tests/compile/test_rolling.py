@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxsweep
-from jaxsweep.compile import jaxprs, loops
+from jaxsweep.compile import jaxprs
+from jaxsweep.compile.passes import rolling
 
 TABLE = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
 
@@ -50,8 +51,8 @@ def training(kind, epochs, turns, log_every, looks_back):
 def test_rolling_changes_no_result(kind, epochs, turns, log_every, looks_back):
     run, key = training(kind, epochs, turns, log_every, looks_back), jax.random.key(1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loops, "_LEAST_SAVED_OPERATIONS", 1)
-        rolled = loops.rolled(jax.make_jaxpr(run)(key))
+        patch.setattr(rolling, "LEAST_SAVED_OPERATIONS", 1)
+        rolled = rolling.rolled(jax.make_jaxpr(run)(key))
     for ours, theirs in zip(jax.jit(lambda key: jaxprs.evaluate(rolled, [key]))(key), run(key), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=2e-5, atol=1e-6)
 
@@ -60,10 +61,12 @@ def test_rolling_changes_no_result(kind, epochs, turns, log_every, looks_back):
 def test_the_compiler_gets_a_few_turns_however_many_there_are(kind):
     def operations(epochs):
         traced = jax.make_jaxpr(training(kind, epochs, 30, 1, False))(jax.random.key(0))
-        bodies = [eqn for eqn, _ in jaxprs.equations(loops.rolled(traced).jaxpr) if eqn.params.get("name") == "update"]
+        bodies = [
+            eqn for eqn, _ in jaxprs.equations(rolling.rolled(traced).jaxpr) if eqn.params.get("name") == "update"
+        ]
         return len(bodies)
 
-    assert operations(20) <= 8
+    assert 1 <= operations(20) <= 8
 
 
 def test_a_sweep_of_a_python_loop():
@@ -77,3 +80,23 @@ def test_a_sweep_of_a_python_loop():
 
     results = jaxsweep.sweep(run, {"rate": [0.1, 1.0]}, seeds=[2])
     np.testing.assert_allclose(results.series()[1]["loss"], run(jax.random.key(2), 1.0)["curves"]["loss"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("every, kept", [(1, 0), (7, 50), (25, 199)])
+def test_a_curve_a_target_network_and_a_snapshot_do_not_keep_a_loop_from_being_rolled(every, kept):
+    def run(key, turns=200):
+        w = target = jax.random.normal(key, (3,))
+        losses = []
+        for turn in range(turns):
+            w, loss = update(w, target[None] + 1)
+            losses.append(loss)
+            target = w if turn % every == 0 else target
+            if turn == kept:
+                snapshot = w
+        return w, target, snapshot, jnp.stack(losses)
+
+    key = jax.random.key(0)
+    rolled = rolling.rolled(jax.make_jaxpr(run)(key))
+    assert sum(eqn.params.get("name") == "update" for eqn, _ in jaxprs.equations(rolled.jaxpr)) <= 2 * every + 8
+    for ours, theirs in zip(jax.jit(lambda key: jaxprs.evaluate(rolled, [key]))(key), run(key), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-5)

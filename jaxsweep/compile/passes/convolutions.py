@@ -12,15 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsweep.compile.rewriting import Rule
+
 # With more numbers in a patch, or more filters, gathering the patches costs more than it saves.
 _PATCH, _FILTERS = 32, 16
 
 
-def applies(eqn: Any) -> bool:
-    return eqn.primitive is jax.lax.conv_general_dilated_p
-
-
-def faster(images: jax.Array, kernel: jax.Array, **params: Any) -> jax.Array:
+def _faster(images: jax.Array, kernel: jax.Array, **params: Any) -> jax.Array:
     given, last = params["dimension_numbers"], images.ndim - 1
     spatial = range(1, last)
     layout = jax.lax.ConvDimensionNumbers((0, last, *spatial), (last, last - 1, *range(last - 1)), (0, last, *spatial))
@@ -45,3 +43,9 @@ def _by_patches(images: jax.Array, kernel: jax.Array, size: tuple[int, ...], **p
         patches.append(padded[:, *(slice(first, first + (count - 1) * step + 1, step) for first, count, step in axes)])
     options = {name: params[name] for name in ("precision", "preferred_element_type")}
     return jnp.dot(jnp.concatenate(patches, axis=-1), jax.lax.collapse(kernel, 0, -1), **options)
+
+
+RULE = Rule(
+    applies=lambda eqn: eqn.primitive is jax.lax.conv_general_dilated_p,
+    replace=lambda eqn, operands, around: [_faster(*map(jnp.asarray, operands), **eqn.params)],
+)

@@ -6,7 +6,7 @@ key, and a `custom_vmap` rule is other code than the run's own. `independent` en
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from jaxsweep import unstable
 from jaxsweep.compile import jaxprs
+from jaxsweep.compile.rewriting import Rule
 
 _DRAWS = {"random_bits", "random_fold_in", "random_gamma", "random_seed", "random_split"}
 _STEERING = (jax.lax.cond_p, jax.lax.while_p)
@@ -35,20 +36,23 @@ def must_be_reached(eqn: Any) -> bool:
     return eqn.primitive is jax.lax.while_p or jaxprs.calls_out(eqn)
 
 
-def _needs_care(eqn: Any, steered: bool) -> bool:
-    if batches_wrongly(eqn) or (steered and must_be_reached(eqn)):
-        return True
-    steered = steered or eqn.primitive in _STEERING
-    return any(_needs_care(each, steered) for inner in jaxprs.inner(eqn) for each in inner.eqns)
+def _rule(active: Active) -> Rule:
+    def applies(eqn: Any) -> bool:
+        if jaxprs.can_rebuild(eqn) and eqn.primitive not in _STEERING:
+            return False  # The rewriter looks inside.
+        steered = active is not None or eqn.primitive in _STEERING
+        inside = [each for each, _ in jaxprs.equations([eqn])][1:]
+        is_open = active is not None and must_be_reached(eqn)
+        return is_open or any(map(batches_wrongly, [eqn, *inside])) or (steered and any(map(must_be_reached, inside)))
 
-
-def independent(closed: Any) -> Callable[..., list[Any]]:
-    """A traced program as a function of flat arguments that is safe to `vmap`."""
-    return lambda *arguments: _evaluate(closed, None, *arguments)
+    return Rule(applies, lambda eqn, values, around: _apply(active, eqn, values))
 
 
 def _evaluate(closed: Any, active: Active, *arguments: Any) -> list[Any]:
-    return jaxprs.evaluate(closed, arguments, functools.partial(_apply, active))
+    return _rule(active).replayed(closed, *arguments)
+
+
+independent = _rule(None)
 
 
 def _both(active: Active, condition: jax.Array) -> jax.Array:
@@ -56,8 +60,6 @@ def _both(active: Active, condition: jax.Array) -> jax.Array:
 
 
 def _apply(active: Active, eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
-    if not _needs_care(eqn, steered=active is not None):
-        return unstable.bind(eqn, values)
     if not jaxprs.can_rebuild(eqn):
         return _lane_by_lane(active, eqn, values)
     if eqn.primitive is jax.lax.cond_p:
@@ -67,9 +69,7 @@ def _apply(active: Active, eqn: Any, values: Sequence[Any]) -> Sequence[Any]:
             for number, branch in enumerate(eqn.params["branches"])
         ]
         return jax.lax.switch(index, branches, *operands)
-    if eqn.primitive is jax.lax.while_p:
-        return _while(active, eqn, values)
-    return jaxprs.rebuilt(eqn, values, lambda _, program, *given: _evaluate(program, active, *given))
+    return _while(active, eqn, values)
 
 
 def _while(active: Active, eqn: Any, values: Sequence[Any]) -> list[Any]:

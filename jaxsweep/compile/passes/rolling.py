@@ -5,6 +5,7 @@ compile every turn. Here a stretch of equations that repeats becomes a `scan`, w
 """
 
 import collections
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,23 +15,28 @@ import numpy as np
 
 from jaxsweep import unstable
 from jaxsweep.compile import forms, jaxprs
+from jaxsweep.compile.passes import pieces
+from jaxsweep.compile.passes.pieces import Piece
+from jaxsweep.compile.rewriting import retraced
 
-_LEAST_TURNS, _LEAST_SAVED_OPERATIONS = 3, 600  # Fewer compile in about a second as they are.
-_LEAST_TURN_OPERATIONS = 8  # Handing a turn its operands and taking its outputs is some operations too.
-_PERIODS_TRIED, _DEEPEST_NESTING = 8, 4
+_LEAST_TURNS = 3
+LEAST_SAVED_OPERATIONS = 600  # Fewer compile in about a second as they are.
+_PERIODS_TRIED = 8
+_DEEPEST_NESTING = 4
 Place = tuple[int, int]  # An equation of a turn, and one of its operands or outputs.
 
 
 class _Loop(NamedTuple):
     """Attributes:
     turns: The equations of each turn.
-    carried: For an operand that comes from the turn before: the output there.
+    carried: For an operand that comes from an earlier turn: the output there, and after which turns it is renewed. A
+        weight is renewed after each, and a target network now and then.
     scanned: The operands that come from outside the loop, and differ between turns.
     """
 
     start: int
     turns: list[Sequence[Any]]
-    carried: dict[Place, Place]
+    carried: dict[Place, tuple[Place, list[bool]]]
     scanned: list[Place]
 
     @property
@@ -81,7 +87,7 @@ def _found(eqns: Sequence[Any]) -> list[_Loop]:
     """Loops that do not overlap, in order. A shorter period is tried first."""
     sizes: dict[int, int] = {}
     weights = np.cumsum([0, *(_weight(eqn, sizes) for eqn in eqns)])
-    if weights[-1] < _LEAST_SAVED_OPERATIONS:
+    if weights[-1] < LEAST_SAVED_OPERATIONS:
         return []
     numbers: dict[Hashable, int] = {}
     kinds = np.array([numbers.setdefault(_kind(eqn), len(numbers)) for eqn in eqns])
@@ -91,10 +97,9 @@ def _found(eqns: Sequence[Any]) -> list[_Loop]:
         found = [
             loop
             for start, count in _repeats(free, period)
-            if weights[start + period] - weights[start] >= _LEAST_TURN_OPERATIONS
-            and (loop := _loop(eqns, start, period, count))
+            if weights[start + period] > weights[start] and (loop := _loop(eqns, start, period, count))
         ]
-        if sum(weights[loop.end] - weights[loop.start + period] for loop in found) >= _LEAST_SAVED_OPERATIONS:
+        if sum(weights[loop.end] - weights[loop.start + period] for loop in found) >= LEAST_SAVED_OPERATIONS:
             for loop in found:
                 taken[loop.start : loop.end] = True
             loops += found
@@ -102,7 +107,9 @@ def _found(eqns: Sequence[Any]) -> list[_Loop]:
 
 
 def _weight(eqn: Any, sizes: dict[int, int]) -> int:
-    """How many operations the compiler gets for an equation."""
+    """How many operations the compiler gets for an equation. One that may only gather a loop's outputs is none."""
+    if eqn.primitive.name in pieces.GATHERING:
+        return 0
     for inner in jaxprs.inner(eqn):
         if id(inner) not in sizes:
             sizes[id(inner)] = sum(_weight(each, sizes) for each in inner.eqns)
@@ -147,11 +154,19 @@ def _loop(eqns: Sequence[Any], start: int, period: int, count: int) -> _Loop | N
             if not any(sources):
                 if not all(_is_same(var, operands[0]) for var in operands):
                     scanned.append((row, place))
-            elif sources[1] and sources == [None, *((turn, sources[1][1]) for turn in range(count - 1))]:
-                carried[row, place] = sources[1][1]
+            elif carry := _carry(operands, sources):
+                carried[row, place] = carry
             elif not (sources[0] and sources == [(turn, sources[0][1]) for turn in range(count)]):
                 return None
     return _Loop(start, turns, carried, scanned)
+
+
+def _carry(operands: Sequence[Any], sources: Sequence[Any]) -> tuple[Place, list[bool]] | None:
+    """For an operand that is always what it was in the last turn, or else one particular output of that turn."""
+    output = next(source[1] for source in sources if source)
+    renewed = [source == (turn, output) for turn, source in enumerate(sources[1:])]
+    is_kept = (_is_same(var, last) for var, last in zip(operands[1:], operands, strict=False))
+    return (output, [*renewed, True]) if not sources[0] and all(map(operator.or_, renewed, is_kept)) else None
 
 
 def _is_same(var: Any, other: Any) -> bool:
@@ -161,8 +176,27 @@ def _is_same(var: Any, other: Any) -> bool:
 
 
 class _Values(dict[Any, Any]):
-    def read(self, var: Any) -> Any:
+    def held(self, var: Any) -> Any:
+        """Its value, or the `Piece` that it is."""
         return var if isinstance(var, np.ndarray) else var.val if isinstance(var, unstable.Literal) else self[var]
+
+    def read(self, var: Any) -> Any:
+        return value.array() if isinstance(value := self.held(var), Piece) else value
+
+    def apply(self, eqns: Sequence[Any]) -> None:
+        for eqn in eqns:
+            piece = pieces.gathered(eqn, list(map(self.held, eqn.invars)))
+            outputs = [piece] if piece else unstable.bind(eqn, list(map(self.read, eqn.invars)))
+            self.update(zip(eqn.outvars, outputs, strict=True))
+
+    def stacked(self, operands: Sequence[Any]) -> Any:
+        aval = getattr(operands[0], "aval", operands[0])
+        if piece := pieces.joined(list(map(self.held, operands)), (len(operands), *aval.shape)):
+            return piece.array()
+        parts = list(map(self.read, operands))
+        if any(map(unstable.is_tracer, parts)) or jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
+            return jnp.stack(parts)
+        return np.stack([np.asarray(part, aval.dtype) for part in parts])
 
 
 def _with_loops(closed: Any, loops: Sequence[_Loop]) -> Any:
@@ -171,70 +205,75 @@ def _with_loops(closed: Any, loops: Sequence[_Loop]) -> Any:
     last_read |= dict.fromkeys(map(id, jaxpr.outvars), len(jaxpr.eqns))
 
     def program(*arguments: Any) -> list[Any]:
-        values = _Values(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
-
-        def apply(eqns: Sequence[Any]) -> None:
-            for eqn in eqns:
-                values.update(zip(eqn.outvars, unstable.bind(eqn, list(map(values.read, eqn.invars))), strict=True))
-
-        done = 0
+        values, done = _Values(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True)), 0
         for loop in loops:
-            apply(jaxpr.eqns[done : loop.start])
-            _scan(loop, values, last_read)
+            values.apply(jaxpr.eqns[done : loop.start])
+            _scan(loop, values, _read_later(loop, last_read))
             done = loop.end
-        apply(jaxpr.eqns[done:])
+        values.apply(jaxpr.eqns[done:])
         return list(map(values.read, jaxpr.outvars))
 
-    return jax.make_jaxpr(program)(
-        *(jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in closed.in_avals)
-    )
+    return retraced(program, closed)
 
 
-def _scan(loop: _Loop, values: _Values, last_read: dict[int, int]) -> None:
-    """Computes a loop, and adds to `values` what is read after it."""
-    body, last = loop.turns[0], len(loop.turns) - 1
-    read_later = collections.defaultdict(list)  # For an output, the turns whose values are.
+def _read_later(loop: _Loop, last_read: dict[int, int]) -> dict[Place, list[int]]:
+    """For each output of a turn, the turns whose values of it are read after the loop."""
+    found = collections.defaultdict(list)
     for turn, equations in enumerate(loop.turns):
         for row, eqn in enumerate(equations):
             for place, var in enumerate(eqn.outvars):
                 if last_read.get(id(var), 0) >= loop.end:
-                    read_later[row, place].append(turn)
-    kept = [output for output, turns in read_later.items() if turns == [last]]
-    stacked = [output for output in read_later if output not in kept]
+                    found[row, place].append(turn)
+    return found
 
-    def turn_of(carry: Any, sliced: dict[Place, Any]) -> Any:
-        given = carry[0] | sliced
-        made: dict[int, Any] = {}
-        for row, eqn in enumerate(body):
-            operands = [
-                given[row, place] if (row, place) in given else made[id(var)] if id(var) in made else values.read(var)
-                for place, var in enumerate(_operands(eqn))
-            ]
-            made.update(zip(map(id, eqn.outvars), _applied(eqn, operands), strict=True))
 
-        def output(place: Place) -> Any:
-            return made[id(body[place[0]].outvars[place[1]])]
+def _scan(loop: _Loop, values: _Values, read_later: dict[Place, list[int]]) -> None:
+    """Computes a loop, and adds to `values` what is read after it.
 
-        carried = {operand: output(source) for operand, source in loop.carried.items()}
-        return (carried, {each: output(each) for each in kept}), {each: output(each) for each in stacked}
+    Each such output has a stack with a row for each turn that is read. Other turns write the next row, or a spare one.
+    """
+    body, count = loop.turns[0], len(loop.turns)
+    of_the_last = {output for output, turns in read_later.items() if turns == [count - 1]}
+    rows = {
+        each: np.searchsorted(turns, range(count)).astype(np.int32)
+        for each, turns in read_later.items()
+        if each not in of_the_last
+    }
+    renewed = {operand: np.array(flags) for operand, (_, flags) in loop.carried.items() if not all(flags)}
+    scanned = {at: values.stacked([_operands(turn[at[0]])[at[1]] for turn in loop.turns]) for at in loop.scanned}
+
+    def turn_of(carry: Any, sliced: Any) -> Any:
+        (carried, kept), (own, rows, renewed) = carry, sliced
+        outputs = _turn(body, carried | own, values)
+        carried = {
+            operand: jax.lax.select(renewed[operand], outputs[source], carried[operand])
+            if operand in renewed
+            else outputs[source]
+            for operand, (source, _) in loop.carried.items()
+        }
+        stacks = {each: jax.lax.dynamic_update_index_in_dim(kept[each], outputs[each], rows[each], 0) for each in rows}
+        return (carried, stacks | {each: outputs[each] for each in of_the_last}), None
+
+    def empty(output: Place) -> jax.Array:
+        aval, stack = body[output[0]].outvars[output[1]].aval, [rows[output][-1] + 1] if output in rows else []
+        return jnp.zeros((*stack, *aval.shape), aval.dtype)
 
     first = {(row, place): values.read(body[row].invars[place]) for row, place in loop.carried}
-    shapes = {(row, place): body[row].outvars[place].aval for row, place in kept}
-    empty = {each: jnp.zeros(shape.shape, shape.dtype) for each, shape in shapes.items()}
-    scanned = {
-        (row, place): _stacked([_operands(turn[row])[place] for turn in loop.turns], values)
-        for row, place in loop.scanned
-    }
-    (_, final), history = jax.lax.scan(turn_of, (first, empty), scanned, length=len(loop.turns))
-    for (row, place), value in final.items():
-        values[loop.turns[last][row].outvars[place]] = value
-    for (row, place), stack in history.items():
-        values.update(zip((turn[row].outvars[place] for turn in loop.turns), jnp.unstack(stack), strict=True))
+    empties = {output: empty(output) for output in read_later}
+    (_, kept), _ = jax.lax.scan(turn_of, (first, empties), (scanned, rows, renewed), length=count)
+    for (row, place), turns in read_later.items():
+        for number, turn in enumerate(turns):
+            var, value = loop.turns[turn][row].outvars[place], kept[row, place]
+            values[var] = value if (row, place) in of_the_last else Piece(value, number, number + 1, var.aval.shape)
 
 
-def _stacked(operands: Sequence[Any], values: _Values) -> Any:
-    parts = list(map(values.read, operands))
-    dtype = getattr(operands[0], "aval", operands[0]).dtype
-    if any(map(unstable.is_tracer, parts)) or jax.dtypes.issubdtype(dtype, jax.dtypes.extended):
-        return jnp.stack(parts)
-    return np.stack([np.asarray(part, dtype) for part in parts])
+def _turn(body: Sequence[Any], given: dict[Place, Any], values: _Values) -> dict[Place, Any]:
+    """All outputs of one turn, in which some operands are `given`."""
+    made: dict[int, Any] = {}
+    for row, eqn in enumerate(body):
+        operands = [
+            given[row, place] if (row, place) in given else made[id(var)] if id(var) in made else values.read(var)
+            for place, var in enumerate(_operands(eqn))
+        ]
+        made.update(zip(map(id, eqn.outvars), _applied(eqn, operands), strict=True))
+    return {(row, place): made[id(var)] for row, eqn in enumerate(body) for place, var in enumerate(eqn.outvars)}
