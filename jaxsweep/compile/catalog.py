@@ -162,7 +162,7 @@ class Catalog:
                 return error
         # The code of a callback, or of a run that is called as it is, is in no digest of a program.
         is_seen = isinstance(rung, Recording) and not _is_opaque(rung)
-        computed = found.results.digest if isinstance(found, Member) and is_seen else self.code[""]
+        computed = found.digest if isinstance(found, Member) and is_seen else self.code[""]
         # Another platform or JAX gives another digest, which is no sign that the task has changed.
         where = f"{device.platform} {jaxlib.__version__} {each.description}"
         self.digests[digest(where)] = digest(each.description + computed)

@@ -36,6 +36,6 @@ def _never_read(name: str, traced: Sequence[tuple[Group, Member]], reads: Mappin
     programs = collections.defaultdict(list)
     for group, run in traced:
         others = tuple(value for field, value in group.static.items() if field != name)
-        programs[others].append((run.results.digest, *run.arithmetic.inputs.values()))
+        programs[others].append(run.digest)
     compared = [found for found in programs.values() if len(found) > 1]
     return bool(compared) and all(len(set(found)) == 1 for found in compared)

@@ -213,6 +213,11 @@ class Member(Stored):
         return self.results.structure
 
     @property
+    def digest(self) -> str:
+        """Equal for two groups whose runs are the same if their fields are."""
+        return digest(repr((self.results.digest, *self.arithmetic.inputs.values())))
+
+    @property
     def trajectory(self) -> str:
         """The folder of their states, which runs of another length or with another evaluation share."""
         return self.states.structure if self.states else ""

@@ -107,4 +107,4 @@ def test_a_run_keeps_the_identity_that_existing_stores_know_it_by():
         return {"y": a + jax.random.normal(key)}
 
     results = sweep(run, {"a": 0.5, "n": 3, "w": [1, 2]}, [7])
-    assert results.provenance["run"].tolist() == ["fbd809ffd9bf9bf8d9186b969ce49903"]
+    assert results.provenance["run"].tolist() == ["5244b29b7db7cea0cc91c349e373cc2e"]

@@ -71,7 +71,7 @@ class WithEquinox(jaxsweep.Task):
 
 def test_an_equinox_module_trains_and_comes_back_with_its_floats_untrained():
     results = jaxsweep.sweep(WithEquinox, {"scale": [2.0, 0.3], "lr": [0.05, 0.1]}, seeds=[3])
-    assert len(results.provenance["program"].unique()) == 2  # The rates are still batched.
+    assert set(results.provenance["merged_groups"]) == {2}  # The rates are still batched.
     for row, run in results.table.iterrows():
         assert run.y == pytest.approx(eager(WithEquinox(run.lr, run.scale), 3), rel=1e-4)
         model = results.restore(Scaled(jax.random.key(9)), row)

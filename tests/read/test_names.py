@@ -32,7 +32,9 @@ def identities(grid):
     runs = expand(Schema(anything), grid)
     labels = runs.columns()["x"]
     return {
-        labels[row]: identity for part in group(runs) for row, identity in zip(part.rows, part.identities, strict=True)
+        labels[row]: identity
+        for part in group(runs)
+        for row, identity in zip(part.rows, part.named_identities(), strict=True)
     }
 
 

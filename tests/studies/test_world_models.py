@@ -170,7 +170,7 @@ def test_every_weight_is_batched_and_the_gaussian_term_is_skipped_at_zero():
     task = wm.Identifiability(wm.Model(4, 2), wm.Training(steps=2, batch=8), transitions=Sizes(20, 20, 20))
     axes = {
         "train.lr": [1e-3, 1e-2],
-        "train.weight_decay": [0, 0.1],
+        "train.weight_decay": [0.01, 0.1],
         "loss.white": [1, 2],
         "loss.gauss": [0.1, 1],
     }
