@@ -34,7 +34,7 @@ def small_calls():
 def searches(trials):
     import optuna
 
-    search, space = jaxsweep.Optuna("y", trials=trials), {name: jaxsweep.Uniform(0, 1) for name in "ab"}
+    search, space = jaxsweep.Optuna("y", maximize=False, trials=trials), {name: jaxsweep.Uniform(0, 1) for name in "ab"}
     ours = jaxsweep.sweep(trivial, space, search=search, store="store", progress=False).seconds["total"]
     began, study = (
         time.perf_counter(),

@@ -18,6 +18,7 @@ from jaxsweep.report.statistics import rank
 from jaxsweep.store import sweeps
 from jaxsweep.values import blocks as block_names
 from jaxsweep.values.aims import NORMALIZED, RANGE
+from jaxsweep.values.objective import Objective
 
 
 class Search(Protocol):
@@ -55,32 +56,30 @@ def _say_refused(session: Session, reasons: list[str], any_left: bool) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def _require_metric(session: Session, runs: Runs, metric: str) -> None:
+def _objective(session: Session, runs: Runs, search: Any) -> Objective:
+    """What a search goes by. It is refused before any training if that is unknown, and the sweep keeps it."""
     session.trace(runs, searching=True)
     for program in session.catalog.programs():
-        if metric not in (*program.outputs.metrics, *(NORMALIZED + name for name in session.aims.reference or ())):
-            raise unknown("metric", metric, program.outputs.metrics)
+        if search.metric not in (
+            *program.outputs.metrics,
+            *(NORMALIZED + name for name in session.aims.reference or ()),
+        ):
+            raise unknown("metric", search.metric, program.outputs.metrics)
+    if search.maximize is not None:
+        session.searched[search.metric] = "max" if search.maximize else "min"
+    objective = Objective.of(session.about(), search.metric, search.maximize)
+    session.searched[objective.metric] = "max" if objective.maximize else "min"
+    return objective
 
 
-def _objective(session: Session, results: Results, metric: str, maximize: bool | None) -> tuple[str, bool]:
-    """What a search goes by, and whether higher is better. The sweep keeps that for its report."""
-    if metric in (session.aims.reference or ()):
-        metric, maximize = NORMALIZED + metric, None
-    maximize = results.maximizes(metric, maximize)
-    session.searched[metric] = "max" if maximize else "min"
-    return metric, maximize
-
-
-def _ranked(
-    session: Session, results: Results, runs: Runs, metric: str, maximize: bool
-) -> tuple[np.ndarray, pd.DataFrame]:
+def _ranked(session: Session, results: Results, runs: Runs, objective: Objective) -> tuple[np.ndarray, pd.DataFrame]:
     """Each run's configuration, and those configurations in order. A pruned run is as good as a finished one."""
     # Numbered in an order that the order of the grid's keys does not change, as that number breaks a tie.
     codes = [runs.codes[name] for name in sorted(runs.codes) if name not in session.over]
     configuration = np.unique(np.stack([np.zeros(len(runs), int), *codes], 1), axis=0, return_inverse=True)[1].ravel()
-    table = results.table.reindex(columns=["seed", "status", metric, *session.over])
+    table = results.table.reindex(columns=["seed", "status", objective.metric, *session.over])
     table = table.replace({"status": {"pruned": "ok"}}).assign(_configuration=configuration)
-    return configuration, rank(table, ["_configuration"], metric, maximize, session.over)
+    return configuration, rank(table, ["_configuration"], objective.metric, objective.maximize, session.over)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Halving:
     def run(self, session: Session, grid: Any, seeds: Seeds, samples: int | None) -> Results:
         runs, refused = accepted(expand(session.schema, grid, seeds, samples))
         _say_refused(session, refused, any_left=len(runs) > 0)
-        _require_metric(session, runs, self.metric)
+        objective = _objective(session, runs, self)
         session.point_out_idle_axes(runs)
         message = "Halving needs a jaxsweep.Task with steps, or a function that does most of its work in one loop."
         require(session.catalog.can_pause(), message)
@@ -110,9 +109,7 @@ class Halving:
         for rung in reversed(range(self.rungs)):
             until = float(self.factor) ** -rung
             rounds.append(session.compute(runs, until, searching=True))
-            configuration, ranked = _ranked(
-                session, rounds[-1], runs, *_objective(session, rounds[-1], self.metric, self.maximize)
-            )
+            configuration, ranked = _ranked(session, rounds[-1], runs, objective)
             survivors = ranked.index[ranked["eligible"]][: math.ceil(len(ranked) / self.factor)]
             runs = runs.take(np.flatnonzero(np.isin(configuration, survivors)))
             if not len(runs):
@@ -158,9 +155,9 @@ class Optuna:
             refused += reasons
             losses = {}
             if len(runs):
-                _require_metric(session, runs, self.metric)
+                objective = _objective(session, runs, self)
                 rounds.append(session.compute(runs, searching=True))
-                losses = _losses(rounds[-1], *_objective(session, rounds[-1], self.metric, self.maximize))
+                losses = _losses(rounds[-1], objective)
             for name, trial in trials.items():
                 # The worst value, not a failure, so that the sampler learns to avoid what diverges or is refused.
                 study.tell(trial, losses.get(name, math.inf))
@@ -169,9 +166,9 @@ class Optuna:
         return combined(rounds)
 
 
-def _losses(results: Results, metric: str, maximize: bool) -> dict[str, float]:
+def _losses(results: Results, objective: Objective) -> dict[str, float]:
     """For each trial whose runs are all `ok`, its mean, with the sign that makes lower better."""
-    sign, table = -1 if maximize else 1, results.table
+    sign, metric, table = -1 if objective.maximize else 1, objective.metric, results.table
     if metric not in table:
         return {}
     values = np.where(table["status"] == "ok", sign * table[metric].to_numpy(float), np.nan)

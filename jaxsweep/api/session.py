@@ -40,6 +40,7 @@ from jaxsweep.store import sweeps
 from jaxsweep.store.versions import Evidence
 from jaxsweep.values.aims import Aims
 from jaxsweep.values.digests import digest
+from jaxsweep.values.objective import Objective
 
 _PREVIEWED = ["program", "runs", "stored", "chunk_width", "memory", "not_batched", "exception"]
 _CONSTANTS_SHARE = 0.25  # Of the host's memory budget, for the constants of merged programs.
@@ -102,6 +103,8 @@ class Session:
             "fields": list(self.schema.fields),
             **Evidence(self.catalog.digests, self.catalog.code).about(),
             "maximized": sorted({each.keep_best for each in settings if each.keep_best and each.maximize}),
+            "minimized": sorted({each.keep_best for each in settings if each.keep_best and not each.maximize}),
+            "defaults": self.schema.plain_defaults(),
             "trajectories": sorted(self._trajectories),
             "notes": self._notes,
             "searched": self.searched,
@@ -164,6 +167,8 @@ class Session:
         self._point_out_obstacles(len(runs))
         if self.aims.reference:
             repeats.require_scores(pd.DataFrame(runs.columns()), self.over, self.aims.reference)
+            for metric in self.aims.reference:
+                Objective.of(self.about(), metric)
         for name, values in runs.behind_labels().items():
             self._values.setdefault(name, {}).update(values)
         self._trajectories.update(each.member.trajectory for each in wanted if each.member.steps)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxsweep.describe.grid import Runs, distinct
-from jaxsweep.values import labels
+from jaxsweep.values import labels, rounding
 from jaxsweep.values.digests import LENGTH, digest
 
 _AS_ARRAYS = ("array", "option")
@@ -57,7 +57,8 @@ class Group:
 
     def named_identities(self) -> np.ndarray:
         """For runs that have no program to identify them: a digest of each one's fields and seed."""
-        prefix, columns = json.dumps([self.static, list(self.inputs.values)]), jax.tree.leaves(self.inputs)
+        values = self.inputs.values | {name: rounding.keys(self.inputs.values[name]) for name in self.floats}
+        prefix, columns = json.dumps([self.static, list(values)]), jax.tree.leaves((self.inputs.seed, values))
         rows = (b"".join(np.asarray(column[row]).tobytes() for column in columns) for row in range(len(self)))
         return np.array([digest(prefix.encode() + row) for row in rows], f"S{LENGTH}")
 

@@ -143,6 +143,13 @@ class Schema:
             whole[holder] = configs.replaced(values[holder], changes)
         return whole
 
+    def plain_defaults(self) -> dict[str, str]:
+        """Those that are numbers, text or None, as a table would spell them."""
+        found = {name: field.default for name, field in self.fields.items()}
+        return {
+            name: labels.text(value) for name, value in found.items() if isinstance(value, int | float | str | None)
+        }
+
     def build(self, values: Mapping[str, Any]) -> Task:
         return self._root.build(self._with_parts(values), check=False)
 

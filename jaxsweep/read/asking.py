@@ -1,18 +1,20 @@
 """Putting a question to results: which metric leads, which way is better, and the figure that answers it."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxsweep.errors import require, unknown
+from jaxsweep.errors import ConfigError, require, unknown
 from jaxsweep.report import figures, generic, style
 from jaxsweep.report.findings import Figure, Findings
 from jaxsweep.report.question import MOST_COLOURS, Question
 from jaxsweep.report.statistics import group_numbers
 from jaxsweep.report.tables import cell, listed
-from jaxsweep.values.aims import NORMALIZED, words
+from jaxsweep.values.aims import NORMALIZED
+from jaxsweep.values.objective import Objective, is_for_validation, tuning_metric, words
 
 Results = Any  # `jaxsweep.Results`, which calls this module.
 _CURVES_DRAWN = 1000
@@ -25,7 +27,7 @@ def in_order(results: Results) -> list[str]:
     def place(metric: str) -> tuple[Any, ...]:
         is_flat = table.loc[table["status"] == "ok", metric].nunique() == 1
         own, order = words(metric), said.index(metric) if metric in said else len(said)
-        return is_flat, order, results.goal(metric) is None, "train" in own, not own & {"val", "valid", "validation"}
+        return is_flat, order, results.goal(metric) is None, "train" in own, not is_for_validation(metric)
 
     derived = [NORMALIZED + metric for metric in results.aims.reference or ()]
     return sorted(
@@ -34,9 +36,15 @@ def in_order(results: Results) -> list[str]:
 
 
 def question(results: Results, metric: str, maximize: bool | None = None) -> Question:
-    metric = NORMALIZED + metric if metric in (results.aims.reference or ()) else metric
-    maximize = results.goal(metric) == "max" if maximize is None or metric.startswith(NORMALIZED) else maximize
-    return Question.of(results._table, results.axes, results.over, metric, maximize)
+    """Its settings are chosen by the sweep's first goal, unless the caller says which way the metric is to go."""
+    try:
+        objective = Objective.of(results.about, metric, maximize)
+    except ConfigError:  # A stored sweep may have a range without a direction, and its report still draws it.
+        objective = Objective.raw(results.about, metric, maximize)
+    asked = Question.of(results._table, results.axes, results.over, objective)
+    tuned_on = tuning_metric(results.about, metric, in_order(results)) if maximize is None else metric
+    judge = question(results, tuned_on) if tuned_on != asked.raw and tuned_on != metric else None
+    return dataclasses.replace(asked, defaults=results.about.get("defaults", {}), judge=judge)
 
 
 def findings(results: Results) -> Findings:
@@ -50,18 +58,18 @@ def findings(results: Results) -> Findings:
     questions = [question(results, metric) for metric in metrics[: generic.MAX_METRICS]]
     if not questions:
         return Findings(exhibits=[*pooled_curves(results)], remarks=remarks)
-    lead, directed = questions[0], {metric: results.goal(metric) is not None for metric in metrics}
-    found = generic.findings(
-        questions, directed, tuned_curves(results, lead, generic.colouring(lead) if lead.choices else None)
-    )
-    if lead.choices and not directed[lead.raw]:
-        remarks.append(f"Nothing says which way {lead.raw} is better. Give the sweep a `goal` to have its axes tuned.")
-    if lead.choices and directed[lead.raw] and results._declared_goal(lead.raw) is None:
+    lead = questions[0]
+    found = generic.findings(questions, tuned_curves(results, lead, generic.colouring(lead) if lead.choices else None))
+    if lead.choices and not lead.can_tune:
+        goal = f"goal={{{lead.raw!r}: 'max'}} or 'min'"
+        remarks.append(f"Nothing says which way {lead.raw} is better. To have the axes tuned, give the sweep {goal}.")
+    if lead.choices and lead.can_tune and not lead.tuner.objective.is_declared:
         remarks.append(f"Which way {lead.raw} is better is taken from its name. The sweep's `goal` can say otherwise.")
     if lead.metric not in table:
+        ends = "worst run to 1 for the best" if lead.objective.way else "lowest run to 1 for the highest"
         remarks.append(
             f"{lead.raw} has unlike scales across {listed(lead.environments)}, so it is normalised from 0 for the "
-            "worst run to 1 for the best in each. The sweep's `reference` can give scores of your own."
+            f"{ends} in each. The sweep's `reference` can give scores of your own."
         )
     if lead.method and ((table["status"] == "pruned").any() or results.about.get("searched")):
         remarks.append("A search chose these settings on the same seeds. Confirm a close comparison on new ones.")
@@ -86,6 +94,7 @@ def tuned_curves(results: Results, asked: Question, hue: str | None, only: str |
     if not any(len(each) > 1 for each in series):
         return []
     which = f"each {hue} at its best settings" if hue else "the best configuration"
+    which = which if asked.can_tune else f"each {hue} at all its settings" if hue else "all configurations"
     return [figures.learning_curves(runs, series, by, asked.environments, which if asked.choices else "all seeds")]
 
 
@@ -124,7 +133,7 @@ def curves_so_far(results: Results) -> list[Figure]:
 def plot(
     results: Results, metric: str | None, x: str | None, y: str | None, hue: str | None, maximize: bool | None
 ) -> Any:
-    for axis in (y, hue, None if x in ("step", "importance") else x):
+    for axis in (y, hue, None if x in ("step", "importance", *results.metrics) else x):
         if axis is not None and axis not in results.axes:
             raise unknown("axis", axis, results.axes)
     require(y is None or y not in (x, hue), f"y must be another axis than x and hue, not {y} again.")
@@ -154,8 +163,17 @@ def _figure(
     if x == "importance" and x not in results.axes:
         require(asked.choices, f"{results.name} has no axis to choose a value of.")
         return figures.shares(asked)
+    if x and x in results.metrics:
+        require(y is None, f"A heat map needs two axes, and {x} is a metric.")
+        hue = hue or asked.method
+        return figures.trade_off(asked, x, hue, [axis for axis in _behind(results, x) if axis != hue])
     if x is None and hue is None and y is None:
         return generic.overview(asked)
     x = x or next((axis for axis in asked.effects if axis not in (hue, y)), hue or y)
     assert x is not None
     return figures.heat_map(asked, x, y, hue) if y else figures.sensitivity(asked, [x], hue)
+
+
+def _behind(results: Results, metric: str) -> list[str]:
+    """The choices that a metric changes with, as a count of parameters does with the width."""
+    return question(results, metric, maximize=False).deciding

@@ -71,5 +71,8 @@ def _together(root: Path, name: str, column: str, parts: dict[Any, tuple[pd.Data
     for about in abouts if column == "version" else ():
         aims = Aims.read(about).after(aims)
     task = abouts[-1]["task"] if column == "version" else ""
-    lists = {key: all_of(key) for key in ("maximized", "trajectories")}
-    return _results(root, name, rows, {"task": task, "fields": fields, "notes": {}, **lists, **aims.about()})
+    searched = {metric: way for about in abouts for metric, way in about.get("searched", {}).items()}
+    lists = {key: all_of(key) for key in ("maximized", "minimized", "trajectories")}
+    return _results(
+        root, name, rows, {"task": task, "fields": fields, "notes": {}, "searched": searched, **lists, **aims.about()}
+    )

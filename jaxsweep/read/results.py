@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsweep.errors import SweepError, SweepWarning, require, require_flag, unknown
+from jaxsweep.errors import SweepError, SweepWarning, require, unknown
 from jaxsweep.read import cube, reporting, selection
-from jaxsweep.report import comparison, repeats, statistics
+from jaxsweep.report import comparison, repeats, statistics, tables
 from jaxsweep.store import arrays, snapshot
 from jaxsweep.store.runs import stack
 from jaxsweep.values import blocks, curves, labels
-from jaxsweep.values.aims import NORMALIZED, Aims, named_goal
+from jaxsweep.values.aims import NORMALIZED, Aims
+from jaxsweep.values.objective import Objective, tuning_metric
 
 _LEADING, _TRAILING = ("seed", "block", "status"), ("best_step", "diverged_step", "pruned_step", "exception")
 _IN_THE_STORE = "An output folder leaves `params` in the store, if there is one. Use jaxsweep.load(STORE, '{}')."
@@ -66,7 +67,10 @@ class Results:
         derived = [NORMALIZED + metric for metric in self.aims.reference or ()]
         planned = self._planned.drop(columns=derived, errors="ignore")
         repeats.require_scores(planned, aims.after(self.aims).over or (), aims.reference or {})
-        return dataclasses.replace(self, _planned=planned, about=self.about | aims.after(self.aims).about())
+        about = self.about | aims.after(self.aims).about()
+        for metric in aims.reference or ():
+            Objective.of(about, metric)
+        return dataclasses.replace(self, _planned=planned, about=about)
 
     @property
     def over(self) -> list[str]:
@@ -284,47 +288,36 @@ class Results:
             part.insert(len(by), "metric", name)
         return pd.concat(parts, ignore_index=True)
 
-    def _declared_goal(self, metric: str) -> str | None:
-        is_normalized = metric.startswith(NORMALIZED) and metric.removeprefix(NORMALIZED) in (self.aims.reference or ())
-        by_task = "max" if is_normalized or metric in self.about.get("maximized", ()) else None
-        return (self.aims.goal or {}).get(metric, by_task)
-
     def goal(self, metric: str) -> str | None:
-        """Which way is better, "min" or "max": as the sweep or its task declares, or as the name says, if it does."""
-        return self._declared_goal(metric) or self.about.get("searched", {}).get(metric) or named_goal(metric)
+        """Which way is better, "min" or "max": as the sweep, its search or its task declares, or as the name says."""
+        is_normalized = metric.startswith(NORMALIZED)
+        return (Objective.of if is_normalized else Objective.raw)(self.about, metric).way
 
     def maximizes(self, metric: str, maximize: bool | None = None) -> bool:
-        """`maximize` if it is given, and otherwise whether the sweep's `goal` or its task maximises `metric`."""
-        if maximize is not None:
-            require_flag(maximize, "maximize")
-            return maximize
-        if self._declared_goal(metric) is None and self.goal(metric) == "max":
-            message = f"The lowest {metric} ranks first. To say what you want, pass `maximize` or set a `goal`."
-            warnings.warn(message, SweepWarning, stacklevel=2)
-        return self._declared_goal(metric) == "max"
+        """`maximize` if it is given, and otherwise whether its `goal` is "max". It raises if there is none."""
+        return (Objective.of if metric.startswith(NORMALIZED) else Objective.raw)(self.about, metric, maximize).maximize
 
-    def _comparable(self, metric: str) -> str:
-        """The metric, or its normalised form if it has one."""
-        if self._metric(metric) in (self.aims.reference or ()):
-            return NORMALIZED + metric
-        if unlike := repeats.environments(self._table, self.over, metric, self.goal(metric) == "max"):
+    def _objective(self, metric: str, maximize: bool | None) -> Objective:
+        objective = Objective.of(self.about, self._metric(metric), maximize)
+        is_raw = not objective.metric.startswith(NORMALIZED)
+        if is_raw and (unlike := repeats.environments(self._table, self.over, metric, objective.maximize)):
             warnings.warn(
                 f"{metric} has unlike scales across {unlike[0]}, so the widest decides its mean. "
                 f"To normalise it, use results.declare(reference={{'{metric}': 'range'}}).",
                 SweepWarning,
                 stacklevel=2,
             )
-        return metric
+        return objective
 
-    def _ranked(self, metric: str, maximize: bool | None) -> pd.DataFrame:
-        ranked = self._comparable(metric)
-        maximize = self.maximizes(ranked, maximize if ranked == metric else None)
-        return statistics.rank(self._table, self.choices, ranked, maximize, self.over)
+    def _ranked(self, metric: str, maximize: bool | None, by: Sequence[str] = ()) -> pd.DataFrame:
+        objective, over = self._objective(metric, maximize), [axis for axis in self.over if axis not in by]
+        settings = list(dict.fromkeys([*self.choices, *by]))
+        return statistics.rank(self._table, settings, objective.metric, objective.maximize, over)
 
     def ranking(self, metric: str, maximize: bool | None = None) -> pd.DataFrame:
         """Configurations from best to worst, by the mean over seeds and `over`, made worse by one standard error.
 
-        Lower is better, unless you or the task say to `maximize`. A configuration with a seed that is not `ok` is
+        `maximize` defaults to the metric's `goal`. A configuration with a seed that is not `ok` is
         not `eligible`, and comes last. Any of its rows can be the grid of another sweep.
         """
         ranked = self._ranked(metric, maximize).reset_index(drop=True)
@@ -333,32 +326,44 @@ class Results:
         ranked.attrs[labels.Origin.KEY] = labels.Origin(fixed[0] if fixed else {}, repeated, self._values)
         return ranked
 
-    def best(self, metric: str, maximize: bool | None = None) -> "Results":
-        """The runs of the first configuration in `ranking`. `best(...).arrays()` has its parameters."""
-        ranked = self._ranked(metric, maximize)
-        if not ranked["eligible"].any():
-            raise SweepError(f"No configuration has a finite {metric} in all of its seeds.")
-        return self._take(statistics.group_numbers(self._table, self.choices) == ranked.index[0])
+    def best(self, metric: str, maximize: bool | None = None, by: str | Sequence[str] = ()) -> "Results":
+        """The runs of the first configuration in `ranking`, or of the first for each value of the axes `by`.
 
-    def compare(self, axis: str, metric: str, maximize: bool | None = None) -> pd.DataFrame:
+        `best(...).arrays()` has its parameters.
+        """
+        by = np.atleast_1d(by).tolist()
+        each = statistics.group_numbers(self._columns(by), by)
+        ranked = self._ranked(metric, maximize, by)
+        setting = statistics.group_numbers(self._table, list(dict.fromkeys([*self.choices, *by])))
+        first = ranked[~pd.Series(each).groupby(setting).first()[ranked.index].duplicated()]
+        if not (len(first) and first["eligible"].all()):
+            lacking = f" with {tables.settings(first[by].iloc[-1])}" if by and len(first) else ""
+            raise SweepError(f"No configuration{lacking} has a finite {metric} in all of its seeds.")
+        return self._take(np.isin(setting, first.index))
+
+    def compare(
+        self, axis: str, metric: str, maximize: bool | None = None, tuned_on: str | None = None
+    ) -> pd.DataFrame:
         """A row for each pair of an axis's values, each tuned over the other choices, and paired by seed.
 
         `difference` is the first one's metric less the second's, with a 95% interval from `low` to `high` that holds
         for all pairs together. `better` names one if that is clear of zero. No seed scores a setting that it helped
-        to choose, so more settings bring no luck. The direction defaults to the metric's `goal`.
+        to choose, so more settings bring no luck. The settings are chosen by the metric `tuned_on`, which defaults to
+        the sweep's first goal.
         """
         require(axis not in self.over, f"{axis} is in `over`, so its values are repeats, and not compared.")
         if axis not in self.choices:
             raise unknown("axis to compare", axis, self.choices)
-        compared = self._comparable(metric)
-        if maximize is None or compared != metric:
-            maximize = self.goal(compared) == "max"
-        require_flag(maximize, "maximize")
+        scored, tuned_on = (
+            self._objective(metric, maximize),
+            tuned_on or tuning_metric(self.about, metric, self.metrics),
+        )
+        tuning = scored if tuned_on == metric else self._objective(tuned_on, None)
         can_tune = self._table["seed"].nunique() > 1 or self.choices == [axis]
         require(
             can_tune, f"Comparing {axis} needs two seeds or more: some to choose the settings, and others to score."
         )
-        return comparison.compare(self._table, axis, self.choices, self.over, compared, maximize)
+        return comparison.compare(self._table, axis, self.choices, self.over, scored, tuning)
 
     def plot(
         self,
@@ -368,7 +373,7 @@ class Results:
         y: str | None = None,
         maximize: bool | None = None,
     ) -> Any:
-        """A matplotlib figure of a metric against the axis `x`, with a line for each value of `hue`.
+        """A matplotlib figure of a metric against `x`, an axis or another metric, with a line for each `hue`.
 
         Axes that matter and are not shown are tuned at each point, and the rest are pooled. Without arguments, it
         picks the metric and the axes. With `y` it is a heat map. `x="step"` draws the tuned curves, and

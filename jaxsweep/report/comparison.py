@@ -8,6 +8,7 @@ result is averaged over all rotations of that order, and a score counts for more
 
 import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,18 +17,36 @@ from jaxsweep.errors import require
 from jaxsweep.report import intervals
 from jaxsweep.report.intervals import Estimate
 from jaxsweep.report.statistics import by_seed, group_numbers
+from jaxsweep.values.objective import Objective
 
 _MOST_UNITS = 32  # More seeds are averaged in so many batches, as the work grows with the square of their number.
+_NO_WIDTH = 1e-12
+_COLUMNS = ["first", "second", "difference", "low", "high", "better", "seeds", "tuned_on", "left_out"]
 
 
-def _held_out(scores: np.ndarray, maximize: bool) -> np.ndarray:
-    """From settings × seeds to rotations × places: the score at each place of the setting that led before it."""
-    count = scores.shape[1]
-    found = []
+class Method(NamedTuple):
+    """Two tables of settings × seeds: its `scores`, and the `losses` by which a setting is chosen."""
+
+    scores: Any
+    losses: Any
+
+    def on(self, seeds: pd.Index) -> "Method":
+        return Method(*(table[seeds].to_numpy() for table in self))
+
+    def aligned(self) -> "Method":
+        """The first seeds of each setting, whichever they are, and as many as the setting with the fewest has."""
+        is_missing = self.scores.isna().to_numpy()
+        places = np.argsort(is_missing, axis=1, kind="stable")[:, : (~is_missing).sum(axis=1).min()]
+        return Method(*(np.take_along_axis(table.to_numpy(), places, axis=1) for table in self))
+
+
+def _held_out(method: Method) -> np.ndarray:
+    """To rotations × places: the score at each place of the setting that led before it."""
+    scores, losses = map(_batched, method)
+    count, found = scores.shape[1], []
     for first in range(count):
-        ordered = np.roll(scores, -first, axis=1)
-        totals = ordered.cumsum(axis=1)[:, :-1]
-        found.append(ordered[(totals.argmax if maximize else totals.argmin)(axis=0), np.arange(1, count)])
+        leaders = np.roll(losses, -first, axis=1).cumsum(axis=1)[:, :-1].argmin(axis=0)
+        found.append(np.roll(scores, -first, axis=1)[leaders, np.arange(1, count)])
     return np.array(found)
 
 
@@ -41,13 +60,25 @@ def _mean_and_variance(scored: np.ndarray) -> tuple[float, float]:
     return float(np.average(scored.mean(axis=0), weights=np.arange(1, count))), scored.var() / (count - 1)
 
 
-def difference(first: np.ndarray, second: np.ndarray, maximize: bool, tail: float, paired: bool = True) -> Estimate:
-    """That of two methods, each given as settings × seeds."""
-    if paired and len(first) == len(second) == 1:
-        return intervals.estimate(first[0] - second[0], tail=tail)
-    if min(first.shape[1], second.shape[1]) < 2:
+def difference(first: Method, second: Method, tail: float, paired: bool = True) -> Estimate:
+    """That of two methods, from arrays. Its interval has no width if the differences do not vary."""
+    seeds = min(first.scores.shape[1], second.scores.shape[1])
+    if paired and len(first.scores) == len(second.scores) == 1:
+        found = intervals.estimate(first.scores[0] - second.scores[0], tail=tail)
+    elif seeds < 2:
         return Estimate(np.nan)
-    ours, theirs = (_held_out(_batched(each), maximize) for each in (first, second))
+    else:
+        found = _of_tuned(_held_out(first), _held_out(second), tail, paired)
+    if not found.high - found.low <= _NO_WIDTH * abs(found.value):
+        return found
+    if not all(np.isin(each.scores, (0, 1)).all() for each in (first, second)):
+        return Estimate.exact(found.value)
+    # Outcomes of 0 and 1 that never varied: so large a share of seeds might still have gone the other way.
+    unseen = 1 - tail ** (1 / seeds)
+    return Estimate(found.value, found.value - unseen * (1 + found.value), found.value + unseen * (1 - found.value))
+
+
+def _of_tuned(ours: np.ndarray, theirs: np.ndarray, tail: float, paired: bool) -> Estimate:
     if paired:
         value, variance = _mean_and_variance(ours - theirs)
     else:
@@ -57,22 +88,28 @@ def difference(first: np.ndarray, second: np.ndarray, maximize: bool, tail: floa
     return Estimate(value, value - margin, value + margin)
 
 
-def _usable_seeds(scores: pd.DataFrame) -> pd.Index:
-    """Those of every setting of a method. If there are too few of those, the seeds of its fullest setting."""
-    everywhere = scores.dropna(axis=1).columns
-    return everywhere if len(everywhere) > 1 else scores.loc[scores.count(axis=1).idxmax()].dropna().index
-
-
-def _of_pair(first: pd.DataFrame, second: pd.DataFrame, maximize: bool, tail: float) -> tuple[Estimate, int]:
-    """Paired on the seeds that both methods have, unless most of them are each one's own."""
-    if first.empty or second.empty:
+def _of_pair(first: Method, second: Method, tail: float) -> tuple[Estimate, int]:
+    """Paired on the seeds that all settings of both methods have, unless most of them are each one's own."""
+    if first.scores.empty or second.scores.empty:
         return Estimate(np.nan), 0
-    ours, theirs = _usable_seeds(first), _usable_seeds(second)
-    shared = ours.intersection(theirs)
-    if paired := 2 * len(shared) > min(len(ours), len(theirs)):
-        ours = theirs = shared
-    scores = first[ours].dropna().to_numpy(), second[theirs].dropna().to_numpy()
-    return difference(*scores, maximize, tail, paired), min(len(ours), len(theirs))
+    ours, theirs = (each.scores.dropna(axis=1).columns for each in (first, second))
+    shared, fewest = ours.intersection(theirs), min(each.scores.count(axis=1).min() for each in (first, second))
+    if 2 * len(shared) > fewest:
+        return difference(first.on(shared), second.on(shared), tail), len(shared)
+    return difference(first.aligned(), second.aligned(), tail, paired=False), fewest
+
+
+def _by_setting(table: pd.DataFrame, choices: Sequence[str], over: Sequence[str], metric: str) -> pd.DataFrame:
+    """Settings × seeds. A setting that has lost a run has no values."""
+    groups, means = by_seed(table, choices, metric, over)
+    return means.mean(axis=1).unstack()[lambda found: groups["excluded"][found.index] == 0].reindex(groups.index)
+
+
+def _comparable(method: Method) -> tuple[Method, bool]:
+    """The settings that have seeds both to choose and to score them, and whether the best one is among them."""
+    counts, losses = method.scores.count(axis=1), method.losses.mean(axis=1)
+    kept = counts >= np.clip(counts.max(), 1, 2)
+    return Method(*(table[kept] for table in method)), not losses[~kept].min() < losses[kept].min()
 
 
 def compare(
@@ -80,22 +117,26 @@ def compare(
     axis: str,
     choices: Sequence[str],
     over: Sequence[str],
-    metric: str,
-    maximize: bool,
+    scored: Objective,
+    tuning: Objective,
     tail: float = intervals.TAIL,
 ) -> pd.DataFrame:
     """A row for each pair of the values of `axis`. The intervals hold together, for all pairs at once."""
-    groups, means = by_seed(table, choices, metric, over)
-    scores = means.mean(axis=1).unstack().reindex(groups.index)
-    scores = scores[(groups["excluded"] == 0) & (groups["seeds"] > 0)]
+    scores = _by_setting(table, choices, over, scored.metric)
+    losses = scores if tuning == scored else _by_setting(table, choices, over, tuning.metric).reindex_like(scores)
+    scores, losses = scores.where(losses.notna()), (-1 if tuning.maximize else 1) * losses.where(scores.notna())
     method, levels = pd.factorize(table[axis], use_na_sentinel=False)
     require(len(levels) > 1, f"{axis} has one value in these runs, so there is nothing to compare.")
-    method_of = pd.Series(method).groupby(group_numbers(table, choices)).first()[scores.index]
-    own = [scores[method_of == number].dropna(axis=1, how="all") for number in range(len(levels))]
+    method_of = pd.Series(method).groupby(group_numbers(table, choices)).first()
+    own = [Method(scores[method_of == number], losses[method_of == number]) for number in range(len(levels))]
+    kept, has_its_best = zip(*map(_comparable, own), strict=True)
     names = ["None" if pd.isna(level) else level for level in levels]  # An empty `better` means that neither is.
     pairs, rows = list(itertools.combinations(range(len(levels)), 2)), []
     for first, second in pairs:
-        found, seeds = _of_pair(own[first], own[second], maximize, tail / len(pairs))
-        better = names[first if (found.value > 0) == maximize else second] if found.low > 0 or found.high < 0 else None
-        rows.append((names[first], names[second], *found, better, seeds))
-    return pd.DataFrame(rows, columns=["first", "second", "difference", "low", "high", "better", "seeds"])
+        found, seeds = _of_pair(kept[first], kept[second], tail / len(pairs))
+        is_clear = found.low < found.high and not found.low <= 0 <= found.high
+        winner, loser = (first, second) if (found.value > 0) == scored.maximize else (second, first)
+        better = names[winner] if is_clear and has_its_best[loser] else None
+        left_out = sum(len(own[each].scores) - len(kept[each].scores) for each in (first, second))
+        rows.append((names[first], names[second], *found, better, seeds, tuning.metric, left_out))
+    return pd.DataFrame(rows, columns=_COLUMNS)

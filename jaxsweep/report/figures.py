@@ -75,11 +75,16 @@ def _how_drawn(runs: pd.DataFrame, shown: Sequence[str]) -> str:
 
 def _held(question: Question, shown: Sequence[str]) -> str:
     """What became of the axes that a figure does not show."""
-    tuned = [axis for axis in question.deciding if axis not in shown]
-    pooled = [axis for axis in (*question.pooled, *question.over) if axis not in (*shown, *question.environments)]
-    end = "highest" if question.maximize else "lowest"
-    text = f" At each point, {listed(tuned)} is set to give the {end} {question.metric}." if tuned else ""
+    tuned = [axis for axis in question.deciding if axis not in shown and question.can_tune]
+    pooled = [
+        axis for axis in (*question.choices, *question.over) if axis not in (*shown, *tuned, *question.environments)
+    ]
+    text = f" At each point, {listed(tuned)} is set to give {_aim(question)}." if tuned else ""
     return text + (f" Pooled over {listed(pooled)}." if pooled else "")
+
+
+def _aim(question: Question) -> str:
+    return f"the {'highest' if question.tuner.objective.maximize else 'lowest'} {question.tuner.metric}"
 
 
 def sensitivity(question: Question, xs: Sequence[str], hue: str | None) -> Figure:
@@ -103,9 +108,28 @@ def sensitivity(question: Question, xs: Sequence[str], hue: str | None) -> Figur
 
 
 def _held_in_each(question: Question, xs: Sequence[str], hue: str | None) -> str:
-    end = "highest" if question.maximize else "lowest"
+    if not question.can_tune:
+        return " Each panel is pooled over the other axes."
     everything = [*question.deciding, *xs, *filter(None, [hue])]
-    return f" At each point, the other axes are set to give the {end} {question.metric}.{_held(question, everything)}"
+    return f" At each point, the other axes are set to give {_aim(question)}.{_held(question, everything)}"
+
+
+def trade_off(question: Question, x: str, hue: str | None, sizes: Sequence[str]) -> Figure:
+    """The metric against the metric `x`, with a point for each combination of the axes `sizes` and `hue`."""
+    shown = list(dict.fromkeys([*filter(None, [hue]), *sizes]))
+    runs, (figure, (panel,)) = question.tuned(shown), style.panels(size=(4.2, 3.3))
+    for rows, look in _series(runs, [hue] if hue else []):
+        across, up = (summarize(runs[rows], shown, name, ["mean"], question.choices) for name in (x, question.metric))
+        order, joined = np.argsort(across["mean"].to_numpy()), "-" if len(sizes) == 1 else "none"
+        line = {"color": look.colour, "marker": look.marker, "linestyle": joined, "label": look.label}
+        panel.plot(across["mean"].to_numpy()[order], up["mean"].to_numpy()[order], **line)
+        panel.vlines(across["mean"], up["mean_low"], up["mean_high"], color=look.colour, linewidth=1.2)
+    for name, set_scale in ((x, panel.set_xscale), (question.metric, panel.set_yscale)):
+        if style.spans_decades(runs.loc[runs["status"] == "ok", name]):
+            set_scale("log")
+    panel.set(xlabel=style.plain(x), ylabel=style.plain(question.metric))
+    style.legend(figure)
+    return Figure(f"{question.metric}_by_{x}", f"{question.metric} against {x}.{_held(question, shown)}", figure)
 
 
 def pooled(table: pd.DataFrame, axes: Sequence[str], xs: Sequence[str], metric: str) -> Figure:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from jaxsweep.report import comparison
 from jaxsweep.report.statistics import group_numbers
+from jaxsweep.values.objective import Objective
 
 _SIGNIFICANT, _DIGITS, _BINS, _MOST_LEVELS_COMPARED, _ROUNDING = 0.01, 6, 5, 30, 1e-4
 # Shares of the variation: below the first an axis never matters, and above the second it is never ruled out.
@@ -41,9 +42,10 @@ def effects(
     found = {axis: _effect(scores, settings, axis) for axis in choices}
     for axis in choices:
         if found[axis].matters != "yes" and table[axis].nunique(dropna=False) <= _MOST_LEVELS_COMPARED:
-            pairs = comparison.compare(table, axis, choices, over, metric, maximize, _SIGNIFICANT / 2)
+            objective = Objective(metric, "max" if maximize else "min", True)
+            pairs = comparison.compare(table, axis, choices, over, objective, objective, _SIGNIFICANT / 2)
             best = abs(values.max() if maximize else values.min())
-            if (pairs["better"].notna() & (pairs["difference"].abs() > _ROUNDING * best)).any():
+            if ((pairs["low"] * pairs["high"] > 0) & (pairs["difference"].abs() > _ROUNDING * best)).any():
                 found[axis] = found[axis]._replace(matters="yes")
     return dict(sorted(found.items(), key=lambda item: -item[1].share))
 

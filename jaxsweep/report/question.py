@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ import pandas as pd
 
 from jaxsweep.report import importance, repeats
 from jaxsweep.report.statistics import group_numbers, rank
-from jaxsweep.values.aims import NORMALIZED, RANGE, words
+from jaxsweep.values import labels
+from jaxsweep.values.aims import NORMALIZED, RANGE
+from jaxsweep.values.objective import Objective, words
 
 MOST_COLOURS, _MOST_METHODS = 7, 30
 _METHOD_WORDS = {"method", "optimizer", "optimiser", "algorithm", "algo", "agent", "model", "solver", "version"}
@@ -25,30 +27,46 @@ def is_quantity(column: pd.Series) -> bool:
 class Question:
     """Attributes:
     choices, over: The axes that one picks a value of, and those that only repeat a run.
-    metric: What is ranked.
-    raw: The same before it was normalised, if it was.
+    objective: What is shown and ranked.
+    raw: Its metric before it was normalised, if it was.
+    defaults: The fields' own, as text, where they are known.
+    judge: The question by which settings are chosen, if that is another.
     """
 
     table: pd.DataFrame
     choices: Sequence[str]
     over: Sequence[str]
-    metric: str
-    maximize: bool
+    objective: Objective
     raw: str
+    defaults: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    judge: "Question | None" = None
 
     @classmethod
-    def of(
-        cls, table: pd.DataFrame, axes: Sequence[str], over: Sequence[str], metric: str, maximize: bool
-    ) -> "Question":
+    def of(cls, table: pd.DataFrame, axes: Sequence[str], over: Sequence[str], objective: Objective) -> "Question":
         """A metric that has unlike scales across `over` is normalised, as its raw mean would be that of the widest."""
-        choices, raw = [axis for axis in axes if axis not in over], metric.removeprefix(NORMALIZED)
-        if raw != metric and raw in table:
-            return cls(table, choices, over, metric, maximize, raw)
-        if not choices or not repeats.environments(table, over, metric, maximize):
-            return cls(table, choices, over, metric, maximize, metric)
+        choices, metric = [axis for axis in axes if axis not in over], objective.metric
+        if (raw := metric.removeprefix(NORMALIZED)) != metric and raw in table:
+            return cls(table, choices, over, objective, raw)
+        rises = objective.way != "min"
+        if not choices or not repeats.environments(table, over, metric, rises):
+            return cls(table, choices, over, objective, metric)
         if NORMALIZED + metric not in table:
-            table = table.assign(**{NORMALIZED + metric: repeats.normalized(table, over, metric, RANGE, maximize)})
-        return cls(table, choices, over, NORMALIZED + metric, True, metric)
+            table = table.assign(**{NORMALIZED + metric: repeats.normalized(table, over, metric, RANGE, rises)})
+        return cls(
+            table, choices, over, objective._replace(metric=NORMALIZED + metric, way=objective.way and "max"), metric
+        )
+
+    @property
+    def metric(self) -> str:
+        return self.objective.metric
+
+    @property
+    def tuner(self) -> "Question":
+        return self.judge or self
+
+    @property
+    def can_tune(self) -> bool:
+        return self.tuner.objective.way is not None
 
     @functools.cached_property
     def environments(self) -> list[str]:
@@ -59,16 +77,17 @@ class Question:
 
     @functools.cached_property
     def effects(self) -> dict[str, importance.Effect]:
-        return importance.effects(self.table, self.choices, self.over, self.metric, self.maximize)
+        return importance.effects(self.table, self.choices, self.over, self.metric, self.objective.way == "max")
 
     @property
     def pooled(self) -> list[str]:
-        return [axis for axis in self.choices if self.effects[axis].matters == "no"]
+        return [axis for axis in self.choices if axis not in self.deciding]
 
     @property
     def deciding(self) -> list[str]:
         """The choices that are not pooled, from the one that matters most."""
-        return [axis for axis, effect in self.effects.items() if effect.matters != "no"]
+        own = [axis for axis, effect in self.effects.items() if effect.matters != "no"]
+        return list(dict.fromkeys([*own, *(self.judge.deciding if self.judge else ())]))
 
     @functools.cached_property
     def method(self) -> str | None:
@@ -79,17 +98,36 @@ class Question:
         likely = [axis for axis in named if axis in kinds or axis == "version"]
         return next(iter([*likely, *(axis for axis in kinds if axis in self.deciding)]), None)
 
-    def ranked(self, maximize: bool | None = None) -> pd.DataFrame:
-        return rank(self.table, self.choices, self.metric, self.maximize if maximize is None else maximize, self.over)
+    def ranked(self, maximize: bool) -> pd.DataFrame:
+        return rank(self.table, self.choices, self.metric, maximize, self.over)
+
+    def settings_of(self, runs: pd.DataFrame) -> dict[str, Any]:
+        """Those of one configuration, without the fields that its method never reads or leaves at their defaults."""
+        run, each = runs.astype(object).iloc[0], [self.method] if self.method else []
+        method = group_numbers(self.table, each)
+        own = self.table[method == method[self.table.index.get_loc(runs.index[0])]]
+
+        def is_own(axis: str) -> bool:
+            if own[axis].nunique(dropna=False) == 1:
+                text = labels.text(None if pd.isna(run[axis]) else run[axis])
+                return axis in each or self.defaults.get(axis) != text
+            others = group_numbers(own, [*(name for name in self.choices if name != axis), *self.over, "seed"])
+            along = own[self.metric].groupby(others)
+            return along.size().max() == 1 or along.nunique(dropna=False).max() > 1
+
+        return {axis: run[axis] for axis in self.choices if is_own(axis)}
 
     def tuned(self, each: Sequence[str], pooling: bool = True) -> pd.DataFrame:
         """The runs of each combination of some axes, with the others tuned.
 
-        Where no setting is eligible, none of the runs counts as ok.
+        Where no setting is eligible, none of the runs counts as ok. If nothing says how to tune, all runs are pooled.
         """
+        if not self.can_tune:
+            return self.table
         by = list(dict.fromkeys([*each, *(self.deciding if pooling else self.choices)]))
         over = [axis for axis in self.over if axis not in each]
-        ranked, setting = rank(self.table, by, self.metric, self.maximize, over), group_numbers(self.table, by)
+        ranked = rank(self.tuner.table, by, self.tuner.metric, self.tuner.objective.maximize, over)
+        setting = group_numbers(self.table, by)
         combination = pd.Series(group_numbers(self.table, each)).groupby(setting).first()
         best = ranked[~combination[ranked.index].duplicated()]
         runs, chosen = self.table[np.isin(setting, best.index)], setting[np.isin(setting, best.index)]

@@ -7,37 +7,39 @@ import numpy as np
 import pandas as pd
 
 from jaxsweep.errors import ConfigError
+from jaxsweep.report import intervals
 from jaxsweep.values import labels
 from jaxsweep.values.aims import RANGE
 
-_RESAMPLES, _NUMBERS_AT_ONCE = 2000, 2**22
 _UNLIKE_SPREADS, _BLOWN_UP = 2, 10
+_LEAST_RUNS = 10  # With fewer, the interval of the interquartile mean is withheld.
+_THINNER = 0.4  # Clipping to the middle of a few runs hides some of their spread, so the tails are made thinner.
 
 
-def _interquartile_mean(scores: np.ndarray) -> np.ndarray:
+def median(scores: np.ndarray) -> intervals.Ends:
+    """That of the strata's means, for scores whose last axes are seeds and strata, as Agarwal et al. (2021) have it.
+
+    The median lies between those of the strata's low and high ends, unless half of their intervals miss on one side.
+    By Markov's inequality that is at most twice as likely as a miss of one, however the strata depend on each other.
+    """
+    by_stratum = intervals.mean(np.swapaxes(scores, -1, -2), intervals.TAIL / min(2, scores.shape[-1]))
+    value, low, high = np.median(by_stratum, axis=-1)
+    return value, low, high
+
+
+def interquartile_mean(scores: np.ndarray) -> intervals.Ends:
+    """That of all runs. Each seed is a unit, whose pull on it is the mean of its runs, clipped to the middle half."""
     ordered = np.sort(scores.reshape(*scores.shape[:-2], -1), axis=-1)
-    cut = ordered.shape[-1] // 4
-    return ordered[..., cut : ordered.shape[-1] - cut].mean(-1)
+    count = ordered.shape[-1]
+    middle = ordered[..., count // 4 : count - count // 4]
+    pulls = scores.clip(middle[..., :1, None], middle[..., -1:, None]).mean(-1) * count / middle.shape[-1]
+    centre, low, high = intervals.mean(pulls, _THINNER * intervals.TAIL)
+    value = middle.mean(-1)
+    centre = centre if count >= _LEAST_RUNS else centre * np.nan
+    return value, value + low - centre, value + high - centre
 
 
-# As Agarwal et al. (2021) define them, of scores whose last axes are seeds and strata.
-AGGREGATES = {"median": lambda scores: np.median(scores.mean(-2), axis=-1), "iqm": _interquartile_mean}
-
-
-def stratified(scores: np.ndarray, name: str) -> np.ndarray:
-    """For groups × seeds × strata: an aggregate of each group, and the ends of its stratified bootstrap interval."""
-    aggregate, (groups, seeds, strata) = AGGREGATES[name], scores.shape
-    found = np.full((groups, 3), np.nan)
-    found[:, 0] = aggregate(scores)
-    at_once = max(1, _NUMBERS_AT_ONCE // (seeds * strata))
-    if seeds > 1:
-        random, values = np.random.default_rng(0), []
-        for done in range(0, _RESAMPLES, at_once):
-            drawn = random.integers(seeds, size=(min(at_once, _RESAMPLES - done), seeds, strata))
-            places = drawn * strata + np.arange(strata)
-            values.append([aggregate(own.ravel()[places]) for own in scores])
-        found[:, 1:] = np.percentile(np.concatenate(values, axis=1), [2.5, 97.5], axis=1).T
-    return found
+AGGREGATES = {"median": median, "iqm": interquartile_mean}
 
 
 def _ends(table: pd.DataFrame, over: Sequence[str], metric: str, maximize: bool) -> tuple[pd.Series, pd.Series]:

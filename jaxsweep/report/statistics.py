@@ -83,7 +83,7 @@ def summarize(
     for count in np.unique(seeds[seeds > 0]):
         scores = means.to_numpy()[np.repeat(seeds, seeds) == count].reshape(-1, count, means.shape[1])
         parts = [
-            repeats.stratified(scores, name).T
+            repeats.AGGREGATES[name](scores)
             if over and name in repeats.AGGREGATES
             else STATISTICS[name](scores.mean(-1))
             for name in statistics

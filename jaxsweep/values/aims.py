@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import numbers
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,26 +10,6 @@ from jaxsweep.errors import require, unknown
 from jaxsweep.values import labels
 
 RANGE, NORMALIZED = "range", "normalized_"
-_LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "risk", "regret", "cost", "perplexity", "residual"}
-_LOWER |= {"brier", "distance", "divergence", "fid", "kl", "ppl", "wer"}
-_HIGHER = {"accuracy", "acc", "return", "reward", "score", "auc", "f1", "r2", "success", "elbo", "likelihood", "psnr"}
-_NEGATIONS = {"neg", "negative", "minus", "std", "var", "gap"}
-
-
-def words(name: str) -> set[str]:
-    found = set(re.split(r"[^a-z0-9]+", name.lower()))
-    return found | {word.removesuffix("s") for word in found}
-
-
-def named_goal(metric: str) -> str | None:
-    """What a metric's name says, if it says one thing.
-
-    >>> named_goal("val/accuracy"), named_goal("test_loss"), named_goal("neg_reward"), named_goal("y")
-    ('max', 'min', None, None)
-    """
-    own = words(metric)
-    lower, higher = bool(own & _LOWER), bool(own & _HIGHER)
-    return None if lower == higher or own & _NEGATIONS else "min" if lower else "max"
 
 
 @dataclasses.dataclass(frozen=True)

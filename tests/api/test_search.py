@@ -46,7 +46,7 @@ def test_optuna_finds_the_minimum_and_resumes():
 @pytest.mark.parametrize(
     "task, search, message",
     [
-        (line, jaxsweep.Halving("y"), "needs a jaxsweep.Task"),
+        (line, jaxsweep.Halving("y", False), "needs a jaxsweep.Task"),
         (Descent, jaxsweep.Halving("los"), "Did you mean 'loss'"),
     ],
 )
@@ -73,7 +73,7 @@ def test_optuna_goes_on_past_a_failing_group():
     def run(key, n: int):
         return {"y": 1 / (n - 2)}
 
-    results = jaxsweep.sweep(run, {"n": [1, 2]}, search=jaxsweep.Optuna("y", trials=6, batch=1))
+    results = jaxsweep.sweep(run, {"n": [1, 2]}, search=jaxsweep.Optuna("y", False, trials=6, batch=1))
     assert results.table["status"].tolist() == ["failed", "ok"]
 
 
@@ -136,5 +136,5 @@ def test_a_label_names_one_value_in_every_batch():
         return {"y": x, "which": act(1.0)}
 
     space = {"act": [lambda x: x, lambda x: -x, jnp.tanh, np.tanh], "x": jaxsweep.Uniform(0, 1)}
-    table = jaxsweep.sweep(run, space, search=jaxsweep.Optuna("y", trials=12, batch=1)).table
+    table = jaxsweep.sweep(run, space, search=jaxsweep.Optuna("y", False, trials=12, batch=1)).table
     assert table["act"].nunique() == 4 == len(table.groupby(["act", "which"]))

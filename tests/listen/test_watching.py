@@ -3,6 +3,8 @@
 import collections
 import json
 import threading
+import time
+import unittest.mock
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from helpers import Descent, interrupt
 
 import jaxsweep
-from jaxsweep.listen.tracking import sender
+from jaxsweep.listen.tracking import sender, trackers
 from jaxsweep.schedule import worker
 
 GRID = {"lr": [0.01, 0.05], "steps": 12}
@@ -136,3 +138,69 @@ def test_a_tracker_that_fails_or_hangs_stops_nothing_and_catches_up_later(monkey
 def test_an_unknown_tracker_is_refused():
     with pytest.raises(jaxsweep.ConfigError, match="Did you mean 'tensorboard'"):
         jaxsweep.sweep(Descent, track="tensorbord")
+
+
+def test_only_the_runs_that_halving_gave_up_are_called_pruned():
+    heard, search = [], jaxsweep.Halving("loss", rungs=3)
+
+    def track(run, step, metrics):
+        heard.extend([(run["lr"], metrics["status"])] if step is None else [])
+
+    results = jaxsweep.sweep(Descent, {"lr": [0.001, 0.01, 0.1]}, search=search, track=track, store="store")
+    assert sorted(heard) == [(0.001, "pruned"), (0.01, "pruned"), (0.1, "ok")] and results.counts()["ok"] == 1
+
+
+def test_what_was_deleted_in_mlflow_blocks_nothing_and_no_names_collide(before_step, monkeypatch):
+    import mlflow
+
+    class Shares(Descent):
+        def evaluate(self, key, w, data):
+            return {"share<1": w[0], "share>1": w[1]}
+
+    def sweep(grid):
+        jaxsweep.sweep(Shares, grid, store="store", name="s", track="mlflow:sqlite:///deleted.db")
+
+    def active():
+        return client.search_runs([each.experiment_id for each in client.search_experiments()])
+
+    def interrupt_once_sent():
+        while len(active()) < 2:
+            time.sleep(0.1)
+        time.sleep(0.5)
+        interrupt()
+
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    client, before_step[5] = mlflow.MlflowClient("sqlite:///deleted.db"), interrupt_once_sent
+    with pytest.raises(KeyboardInterrupt):
+        sweep(GRID)
+    client.delete_run(active()[0].info.run_id)
+    sweep(GRID)
+    assert [(len(run.data.metrics), len(client.get_metric_history(run.info.run_id, "loss"))) for run in active()] == [
+        (3, 12)
+    ] * 2
+    client.delete_experiment(client.get_experiment_by_name("s").experiment_id)
+    sweep(GRID | {"lr": 0.02})
+    assert len(active()) == 1
+
+
+def test_wandb_has_few_runs_open_and_a_disabled_one_has_taken_nothing(monkeypatch):
+    opened, most = [], []
+
+    def init(**options):
+        run = unittest.mock.Mock(disabled=options["config"]["off"], finish=lambda **_: opened.remove(run))
+        opened.append(run), most.append(len(opened))
+        return run
+
+    def send(status, off=False):
+        return tracker.send(trackers.Update("", {"off": off}, None, {1: {"loss": 1.0}}, status, {}))
+
+    monkeypatch.setattr("wandb.init", init)
+    tracker = trackers.chosen("wandb", "sweep")
+    assert send("ok", off=True) is None
+    assert not all(send(None) for _ in range(100)) and all(send("ok") for _ in range(100)) and max(most) < 20
+
+
+def test_the_last_wait_says_how_many_runs_are_left(monkeypatch, capsys):
+    monkeypatch.setattr(sender, "PROGRESS_SECONDS", 0)
+    jaxsweep.sweep(lambda key: {"y": 1.0}, seeds=4, track=lambda *_: time.sleep(0.6))
+    assert "run(s) left to take" in capsys.readouterr().err

@@ -119,7 +119,9 @@ def test_a_mask_follows_its_rows_however_the_table_is_sorted():
 
     results.table.sort_values("y", inplace=True)
     results.table["large"] = results.table["y"] > 1
-    assert results.best("y").table["x"].tolist() == [1] == results.where(large=False).table["x"].tolist()
+    assert (
+        results.best("y", maximize=False).table["x"].tolist() == [1] == results.where(large=False).table["x"].tolist()
+    )
     assert results.where(results.table["y"].to_numpy() < 2).table["x"].tolist() == [1]
     assert [w[0] for w in results.each("w")] == [1, 2, 3]
     results.table.reset_index(drop=True, inplace=True)

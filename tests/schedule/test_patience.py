@@ -102,7 +102,7 @@ def test_a_longer_or_a_halved_run_stops_where_a_fresh_one_does(short_legs):
     grid = GRID | {"patience": 2}
     jaxsweep.sweep(Overshoot, grid | {"steps": 100}, store="store")
     assert_as_by_hand(jaxsweep.sweep(Overshoot, grid, store="store"))
-    assert_as_by_hand(jaxsweep.sweep(Overshoot, grid, search=jaxsweep.Halving("x", rungs=2)).where(status="ok"))
+    assert_as_by_hand(jaxsweep.sweep(Overshoot, grid, search=jaxsweep.Halving("x", False, rungs=2)).where(status="ok"))
 
 
 def test_nothing_is_computed_between_validations_or_after_a_stop():

@@ -140,7 +140,7 @@ def test_merged_stores_load_together_and_keep_their_numbers():
 
 def test_a_repeated_search_adds_nothing():
     def search():
-        sweep(edited(0), [1, 2, 3], search=jaxsweep.Optuna("y", trials=4, batch=1))
+        sweep(edited(0), [1, 2, 3], search=jaxsweep.Optuna("y", False, trials=4, batch=1))
         return sorted(Path("store").glob("*/*/*.parquet"))
 
     assert search() == search() and numbers() == [1]

@@ -28,6 +28,7 @@ class Tracking:
         self._senders: list[Sender] = []
         self._runs: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {}  # Configurations may compute the same.
         self._bases: dict[str, str] = {}  # A pruned run is stored in another folder, and stays the same run.
+        self._undecided: dict[str, tuple[Any, ...]] = {}  # Runs at the end of a rung, which the next may take up.
 
     @property
     def is_on(self) -> bool:
@@ -37,6 +38,8 @@ class Tracking:
         self._senders = [Sender(tracker, self._sweep, self._store) for tracker in self._trackers]
 
     def __exit__(self, kind: Any, *_: Any) -> None:
+        if kind is None:
+            self._prune(going_on=set())
         for sender in self._senders:
             sender.close(is_hurried=kind is not None)
 
@@ -49,6 +52,13 @@ class Tracking:
                 title, own = ",".join(f"{name}={config[name]}" for name in named), digest(repr(sorted(config.items())))
                 self._runs.setdefault(f"{base} {run}", {})[f"{base} {run} {own}"] = title, config
             self._bases |= dict(zip(planned["_program"], planned["_base"], strict=True))
+            self._prune(going_on=set(planned["_base"] + " " + planned["run"]))
+
+    def _prune(self, going_on: set[str]) -> None:
+        undecided, self._undecided = self._undecided, {}
+        for run, (series, results) in undecided.items():
+            if run not in going_on:
+                self._send(run, series, "pruned", results)
 
     def __call__(self, event: events.Event) -> None:
         if self.is_on and isinstance(event, events.Measured):
@@ -71,6 +81,11 @@ class Tracking:
             self._offer(f"{run['_base']} {run['run']}", lambda row=row: series([row])[0], run["status"], results)  # type: ignore[misc]
 
     def _offer(self, run: str, series: Callable[[], Any], status: str | None, results: dict[str, float]) -> None:
+        if status == "pruned":
+            self._undecided[run], status, results = (series, results), None, {}
+        self._send(run, series, status, results)
+
+    def _send(self, run: str, series: Callable[[], Any], status: str | None, results: dict[str, float]) -> None:
         for sender in self._senders:
             for key, (title, config) in self._runs[run].items():
                 if status is None or not sender.has(key, status):

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsweep.errors import one_line
-from jaxsweep.listen.tracking.trackers import Tracker, Update
+from jaxsweep.listen.tracking.trackers import GoneError, Tracker, Update
 from jaxsweep.values.digests import digest
 
 # Unfinished runs are sent at most so often, and so seldom that sending takes at most this share of the time.
 _LEAST_PAUSE_SECONDS, _BUSY_SHARE = 1.0, 0.02
-PATIENCE_SECONDS, _MOST_FAULTS_IN_A_ROW = 30.0, 3
+PATIENCE_SECONDS, PROGRESS_SECONDS, _MOST_FAULTS_IN_A_ROW = 30.0, 3.0, 3
+_NOTHING = {"handle": None, "step": None, "status": None}
 
 
 class News(NamedTuple):
@@ -63,13 +64,19 @@ class Sender:
             if is_hurried:
                 self._waiting.clear()
             self._changed.notify()
+        answers, answered, said = self._answers, time.monotonic(), time.monotonic()
         while self._thread.is_alive():
-            answers = self._answers
-            self._thread.join(_LEAST_PAUSE_SECONDS if is_hurried else PATIENCE_SECONDS)
-            if self._thread.is_alive() and (is_hurried or answers == self._answers):
+            self._thread.join(min(_LEAST_PAUSE_SECONDS, PATIENCE_SECONDS))
+            now = time.monotonic()
+            if answers != self._answers:
+                answers, answered = self._answers, now
+            if self._thread.is_alive() and (is_hurried or now - answered >= PATIENCE_SECONDS):
                 self._waiting.clear()
-                self._say("is still busy")
+                self._say("is still busy. The next call sends what it lacks")
                 return
+            if self._waiting and now - said >= PROGRESS_SECONDS:
+                self._say(f"has {len(self._waiting):,} run(s) left to take")
+                said = now
 
     def _serve(self) -> None:
         due = 0.0
@@ -100,14 +107,19 @@ class Sender:
         except BaseException as error:  # Some libraries answer a fault with SystemExit.
             self._faults += 1
             if self._faults == 1:
-                self._say(f"failed with {one_line(error)}")
+                self._say(f"failed with {one_line(error).rstrip('.')}. The next call sends what it lacks")
             if self._faults == _MOST_FAULTS_IN_A_ROW:
                 with self._changed:
                     self._waiting.clear()
         self._answers += 1
 
     def _send(self, run: str, news: News) -> None:
-        sent = self._sent.get(run, {"handle": None, "step": None, "status": None})
+        try:
+            self._update(run, news, self._sent.get(run, _NOTHING))
+        except GoneError:
+            self._update(run, news, _NOTHING)
+
+    def _update(self, run: str, news: News, sent: dict[str, Any]) -> None:
         series, points = news.series(), {}
         steps = series.pop("step", np.zeros(0))
         if (steps % 1).any():  # A tracker's steps are whole numbers.
@@ -119,6 +131,8 @@ class Sender:
         if not points and (news.status is None or news.status == sent["status"]):
             return
         handle = self._tracker.send(Update(news.name, news.config, sent["handle"], points, news.status, news.results))
+        if handle is None:
+            return
         self._sent[run] = {"handle": handle, "step": max(points, default=sent["step"]), "status": news.status}
         self._journal.parent.mkdir(parents=True, exist_ok=True)
         with self._journal.open("a") as journal:
@@ -126,5 +140,4 @@ class Sender:
 
     def _say(self, what: str) -> None:
         kind = self._tracker.place.split()[0]
-        message = f"{self._sweep}: the tracker ({kind}) {what.rstrip('.')}. The next call sends what it lacks."
-        print(message, file=sys.stderr, flush=True)
+        print(f"{self._sweep}: the tracker ({kind}) {what}.", file=sys.stderr, flush=True)

@@ -13,6 +13,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from jaxsweep.errors import ConfigError, require, unknown
+from jaxsweep.values.digests import digest
+
+_MOST_OPEN_IN_WANDB = 16  # Each holds threads and open files.
+
+
+class GoneError(Exception):
+    """The run that an update continues has been deleted, so it must be sent anew."""
 
 
 class Update(NamedTuple):
@@ -41,8 +48,8 @@ class Tracker(Protocol):
     place: str
     home: Path | None
 
-    def send(self, update: Update) -> str:
-        """Returns a handle, with which a later call can continue the same run."""
+    def send(self, update: Update) -> str | None:
+        """Returns a handle, with which a later call can continue the same run, or None if it has taken nothing."""
 
     def close(self) -> None: ...
 
@@ -67,7 +74,9 @@ class TensorBoard:
         if update.results:
             events.append(scalars(0, {f"result/{name}": value for name, value in update.results.items()}))
         if update.handle is None:
-            config = {name: "None" if value is None else value for name, value in update.config.items()}
+            config = {
+                name: value for name, value in update.config.items() if value is not None
+            }  # A field has one type.
             events.insert(0, Event(wall_time=time.time(), summary=hparams_pb(config)))
         handle = update.handle or self._new_folder(_safe(update.name))
         with (self.home / handle / self._file).open("ab") as file:
@@ -96,10 +105,12 @@ class Wandb:
         self.place = f"wandb {os.environ.get('WANDB_ENTITY')} {self._project}"
         self._open: dict[str, Any] = {}
 
-    def send(self, update: Update) -> str:
+    def send(self, update: Update) -> str | None:
         import wandb
 
         handle = update.handle or uuid.uuid4().hex[:16]
+        if update.status is None and handle not in self._open and len(self._open) >= _MOST_OPEN_IN_WANDB:
+            return None  # A later update has these points too.
         if handle not in self._open:
             # All runs share this process, so its output, code and load say nothing about any one of them.
             settings = wandb.Settings(
@@ -116,6 +127,9 @@ class Wandb:
                 **names, config=update.config, resume="allow", reinit="create_new", settings=settings
             )
         run = self._open[handle]
+        if run.disabled:
+            self._open.pop(handle).finish()
+            return None
         for step, values in update.points.items():
             run.log(values, step=step, commit=True)
         if update.status is not None:
@@ -145,13 +159,31 @@ class Mlflow:
 
     @functools.cached_property
     def _experiment(self) -> str:
-        found = self._client.get_experiment_by_name(self._sweep)
-        return found.experiment_id if found else self._client.create_experiment(self._sweep)
+        """A deleted experiment keeps its name, so the sweep then gets a numbered one."""
+        for number in itertools.count(1):
+            name = self._sweep if number == 1 else f"{self._sweep} ({number})"
+            found = self._client.get_experiment_by_name(name)
+            if found is None or found.lifecycle_stage == "active":
+                break
+        return found.experiment_id if found else self._client.create_experiment(name)
+
+    def _is_there(self, handle: str) -> bool:
+        from mlflow.exceptions import MlflowException
+
+        try:
+            info = self._client.get_run(handle).info
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
+        return info.lifecycle_stage == "active" and info.experiment_id == self._experiment
 
     def send(self, update: Update) -> str:
         from mlflow.entities import Metric, Param
 
         handle, now = update.handle, int(1000 * time.time())
+        if handle and not self._is_there(handle):
+            raise GoneError
         params = [] if handle else [Param(_key(name), str(value)[:500]) for name, value in update.config.items()]
         handle = handle or self._client.create_run(self._experiment, run_name=update.name).info.run_id
         points = [*update.points.items(), (0, {f"result/{name}": value for name, value in update.results.items()})]
@@ -207,5 +239,6 @@ def _safe(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    """With only what MLflow allows in a name."""
-    return re.sub(r"[^\w.\- /]", "_", name)
+    """With only what MLflow allows in a name. One that had to change ends with a mark of the original."""
+    allowed = "/".join(part.strip(".") or "_" for part in re.sub(r"[^\w.\- /]", "_", name).split("/"))[:240]
+    return name if allowed == name else f"{allowed} {digest(name)[:6]}"
