@@ -36,8 +36,10 @@ class Ticket(np.ndarray):
 
 
 def slot_name(slot: int, constant: np.ndarray) -> str:
-    """That of the input which takes a constant's place."""
-    return f"{LOGGING if isinstance(constant, Ticket) and jaxprs.only_logs(constant.eqn) else '_constant'} {slot}"
+    """That of the input which takes a constant's place. A callback that is given nothing is the same in every run."""
+    eqn = constant.eqn if isinstance(constant, Ticket) else None
+    logs_a_run = eqn is not None and jaxprs.only_logs(eqn) and (eqn.invars or "callback" not in eqn.params)
+    return f"{LOGGING if logs_a_run else '_constant'} {slot}"
 
 
 LOGGING = "_logging"
