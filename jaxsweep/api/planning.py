@@ -101,9 +101,9 @@ class Planner:
             is_merged = each.member.program in merged and not self._is_long(each)
             return self._program(each.member, is_merged, runs[each.member.program])
 
-        jobs: dict[tuple[Program, Span], list[_Part]] = collections.defaultdict(list)
+        parts: dict[tuple[Program, Span], list[_Part]] = collections.defaultdict(list)
         for span, part in _spans(wanted, missing):
-            jobs[program_of(part.wanted), span].append(part)
+            parts[program_of(part.wanted), span].append(part)
         together = collections.defaultdict(list)  # The groups whose runs would be one assignment if none were stored.
         for each in wanted:
             together[
@@ -111,9 +111,12 @@ class Planner:
             ].append(each)
         keys = {program: key for key, program in self._programs.items()}
         # A program's assignments stay together, and the shorter runs first, as the longer may go on from them.
-        places = {program: place for place, program in reversed(list(enumerate(program for program, _ in jobs)))}
-        ordered = sorted(jobs, key=lambda job: (places[job[0]], job[1].until, -job[1].since))
-        return [self._assignment(*job, jobs[job], together[keys[job[0]], job[1].until]) for job in ordered]
+        places = {program: place for place, program in reversed(list(enumerate(program for program, _ in parts)))}
+        ordered = sorted(parts, key=lambda key: (places[key[0]], key[1].until, -key[1].since))
+        return [
+            self._assignment(program, span, parts[program, span], together[keys[program], span.until])
+            for program, span in ordered
+        ]
 
     def _is_long(self, wanted: Wanted) -> bool:
         program, machine = wanted.member.program, self._machine_for(wanted.member.program.settings)
