@@ -118,7 +118,9 @@ def _best(question: Question) -> str:
         value += f", with an interquartile mean of {Estimate(row.iqm, row.iqm_low, row.iqm_high).text()}"
     if question.judge:
         return f"Where {question.judge.metric} is {way}, {question.metric} is {value}."
-    return f"{question.metric} is {way} at {_setting(question, runs)}: {value}."
+    idle = {axis: level for axis, level in question.settings_of(runs).items() if axis in question.pooled}
+    rest = f" That is with {settings(idle)}, which made no clear difference." if idle and question.deciding else ""
+    return f"{question.metric} is {way} at {_setting(question, runs)}: {value}.{rest}"
 
 
 def _extremes(question: Question) -> str:

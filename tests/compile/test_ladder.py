@@ -169,7 +169,7 @@ def test_what_cannot_be_traced_is_called_and_stored_and_never_reused(run, line, 
     grid = {"limit": [0.5, 2.0]}
     assert all(line in reason and "test_ladder.py, line" in reason for reason in preview(run, grid)["not_batched"])
     for _ in range(2):
-        results = sweep(run, grid, 2, store="store")
+        results = sweep(run, grid, 2, store="store", progress=False)
         assert results.computed == 4 and results.table["y"].tolist() == loop(run, grid, 2)
         assert [line in said for said in capsys.readouterr().err.splitlines()] == [True]
     assert jaxsweep.load("store").table.equals(results.table) and len(jaxsweep.stored("store")) == 1

@@ -63,7 +63,7 @@ def test_over_is_kept_and_honoured(store):
 def test_the_report_leads_with_the_answer(store):
     jaxsweep.load(store).report("out")
     best, verdict, matters, edge = json.loads(Path("out/summary.json").read_text())["finding"]
-    assert best.startswith("error is lowest at optimizer=adam, lr=0.01: 0.0")
+    assert best.startswith("error is lowest at optimizer=adam, lr=0.01: 0.0") and "That is with idle=" in best
     assert verdict.startswith("optimizer=adam beats optimizer=sgd (by 0.00")
     assert "lr (" in matters and matters.endswith("No effect of idle was found.")
     assert edge == "With optimizer=sgd, the best lr, 1, is at the high end of its range. Try higher values."
