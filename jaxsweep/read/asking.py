@@ -59,6 +59,10 @@ def findings(results: Results) -> Findings:
     if not questions:
         return Findings(exhibits=[*pooled_curves(results)], remarks=remarks)
     lead = questions[0]
+    # With the lead itself as their judge, its analysis of the axes is made once.
+    questions = [
+        dataclasses.replace(q, judge=lead) if q.judge and q.judge.metric == lead.metric else q for q in questions
+    ]
     found = generic.findings(questions, tuned_curves(results, lead, generic.colouring(lead) if lead.choices else None))
     if lead.choices and not lead.can_tune:
         goal = f"goal={{{lead.raw!r}: 'max'}} or 'min'"

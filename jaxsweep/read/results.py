@@ -335,7 +335,7 @@ class Results:
         each = statistics.group_numbers(self._columns(by), by)
         ranked = self._ranked(metric, maximize, by)
         setting = statistics.group_numbers(self._table, list(dict.fromkeys([*self.choices, *by])))
-        first = ranked[~pd.Series(each).groupby(setting).first()[ranked.index].duplicated()]
+        first = statistics.first_of_each(ranked, setting, each)
         if not (len(first) and first["eligible"].all()):
             lacking = f" with {tables.settings(first[by].iloc[-1])}" if by and len(first) else ""
             raise SweepError(f"No configuration{lacking} has a finite {metric} in all of its seeds.")
@@ -354,10 +354,8 @@ class Results:
         require(axis not in self.over, f"{axis} is in `over`, so its values are repeats, and not compared.")
         if axis not in self.choices:
             raise unknown("axis to compare", axis, self.choices)
-        scored, tuned_on = (
-            self._objective(metric, maximize),
-            tuned_on or tuning_metric(self.about, metric, self.metrics),
-        )
+        scored = self._objective(metric, maximize)
+        tuned_on = tuned_on or tuning_metric(self.about, metric, self.metrics)
         tuning = scored if tuned_on == metric else self._objective(tuned_on, None)
         can_tune = self._table["seed"].nunique() > 1 or self.choices == [axis]
         require(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsweep.report import importance, repeats
-from jaxsweep.report.statistics import group_numbers, rank
+from jaxsweep.report.statistics import first_of_each, group_numbers, rank
 from jaxsweep.values import labels
 from jaxsweep.values.aims import NORMALIZED, RANGE
 from jaxsweep.values.objective import Objective, words
@@ -128,8 +128,7 @@ class Question:
         over = [axis for axis in self.over if axis not in each]
         ranked = rank(self.tuner.table, by, self.tuner.metric, self.tuner.objective.maximize, over)
         setting = group_numbers(self.table, by)
-        combination = pd.Series(group_numbers(self.table, each)).groupby(setting).first()
-        best = ranked[~combination[ranked.index].duplicated()]
+        best = first_of_each(ranked, setting, group_numbers(self.table, each))
         runs, chosen = self.table[np.isin(setting, best.index)], setting[np.isin(setting, best.index)]
         is_excluded = ~best["eligible"][chosen].to_numpy() & (runs["status"] == "ok")
         return runs.assign(status=runs["status"].mask(is_excluded, "excluded"))

@@ -110,3 +110,9 @@ def rank(
     spread["eligible"] = eligible
     order = np.lexsort((sign * spread["score"], ~spread["eligible"]))
     return beside(groups, spread).iloc[order]
+
+
+def first_of_each(ranked: pd.DataFrame, setting: np.ndarray, combination: np.ndarray) -> pd.DataFrame:
+    """The first row of `rank` for each combination. Both arrays have a run's `group_numbers`."""
+    of_setting = pd.Series(combination).groupby(setting).first()
+    return ranked[~of_setting[ranked.index].duplicated()]
